@@ -1,0 +1,103 @@
+package reduce
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/goccl/goccl/internal/elem"
+)
+
+// blockBytes is the size of an accumulator: it stays in L1, and is quick to zero.
+const blockBytes = 2048
+
+// Fold sets dst to the reduction of srcs from left to right, divided by divisor
+// if that is above 1. Narrow floats accumulate and are divided in float32, and
+// are rounded once. Integers wrap before the division, which truncates. Avg acts
+// as Sum. A single source that is not divided is copied bit for bit.
+//
+// t must support op. There is at least one source, none is shorter than dst,
+// and each either starts where dst does or is apart from it.
+func Fold(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, divisor int) {
+	best.fold(t, withoutAvg(op), dst, srcs, divisor)
+}
+
+func (k *kernels) fold(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, divisor int) {
+	for _, src := range srcs {
+		if len(src) < len(dst) { // the kernels would read past its end
+			panic(fmt.Sprintf("reduce: a source of %d bytes for a result of %d", len(src), len(dst)))
+		}
+	}
+	switch {
+	case len(dst) == 0:
+	case len(srcs) == 1 && divisor <= 1:
+		copy(dst, srcs[0])
+	case len(srcs) == 2 && divisor <= 1:
+		k.pair[t][op](noescape(start(dst)), noescape(start(srcs[0])), noescape(start(srcs[1])), len(dst))
+	case elem.IsNarrow(t):
+		k.foldNarrow(t, op, dst, srcs, 0, divisor)
+	default:
+		k.foldBlocks(t, op, dst, srcs, 0, divisor)
+	}
+}
+
+// foldBlocks folds the bytes from offset on, accumulating in t itself.
+func (k *kernels) foldBlocks(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, offset, divisor int) {
+	var block [blockBytes / 8]uint64
+	combine, scratch := k.pair[t][op], noescape(start(block[:]))
+	for ; offset < len(dst); offset += blockBytes {
+		n := min(blockBytes, len(dst)-offset)
+		out, acc := noescape(start(dst[offset:])), noescape(start(srcs[0][offset:]))
+		for i := 1; i < len(srcs); i++ {
+			next := scratch
+			if i == len(srcs)-1 && divisor <= 1 {
+				next = out
+			}
+			combine(next, acc, noescape(start(srcs[i][offset:])), n)
+			acc = next
+		}
+		if divisor > 1 {
+			dividers[t](out, acc, n, divisor)
+		}
+	}
+}
+
+// foldNarrow folds the bytes from offset on, accumulating in float32.
+func (k *kernels) foldNarrow(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, offset, divisor int) {
+	var acc, next [blockBytes / 8]float32
+	pacc, pnext := noescape(start(acc[:])), noescape(start(next[:]))
+	combine, size := k.pair[elem.F32][op], t.Size()
+	for ; offset < len(dst); offset += len(acc) * size {
+		count := min(len(acc), (len(dst)-offset)/size)
+		widen(t, acc[:count], start(srcs[0][offset:]))
+		for _, src := range srcs[1:] {
+			widen(t, next[:count], start(src[offset:]))
+			combine(pacc, pacc, pnext, 4*count)
+		}
+		if divisor > 1 {
+			divideFloats[float32](pacc, pacc, 4*count, divisor)
+		}
+		round(t, start(dst[offset:]), acc[:count])
+	}
+}
+
+var dividers = [...]func(dst, src unsafe.Pointer, nbytes, divisor int){
+	elem.I8: divideIntegers[int8, int64], elem.U8: divideIntegers[uint8, uint64],
+	elem.I16: divideIntegers[int16, int64], elem.U16: divideIntegers[uint16, uint64],
+	elem.I32: divideIntegers[int32, int64], elem.U32: divideIntegers[uint32, uint64],
+	elem.I64: divideIntegers[int64, int64], elem.U64: divideIntegers[uint64, uint64],
+	elem.F32: divideFloats[float32], elem.F64: divideFloats[float64],
+}
+
+// divideIntegers divides in Wide, since the divisor may not fit in T.
+func divideIntegers[T integer, Wide int64 | uint64](dst, src unsafe.Pointer, nbytes, divisor int) {
+	for i := 0; i < nbytes; i += sizeOf[T]() {
+		*at[T](dst, i) = T(Wide(*at[T](src, i)) / Wide(divisor))
+	}
+}
+
+func divideFloats[T float](dst, src unsafe.Pointer, nbytes, divisor int) {
+	by := T(divisor)
+	for i := 0; i < nbytes; i += sizeOf[T]() {
+		*at[T](dst, i) = canonical(*at[T](src, i) / by)
+	}
+}
