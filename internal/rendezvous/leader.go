@@ -1,0 +1,313 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/goccl/goccl/internal/auth"
+	"github.com/goccl/goccl/internal/fault"
+)
+
+const (
+	// streamTimeout bounds each step that a live rank takes at once.
+	streamTimeout = 30 * time.Second
+	// pingTimeout is how long a seated rank has to show that a second claim to
+	// its seat is a duplicate and not its own restart.
+	pingTimeout = 5 * time.Second
+	// lingerTime is how long rank 0 stays after a mismatch, to tell ranks that
+	// have yet to arrive.
+	lingerTime = 2 * time.Second
+	// rivalCheckDelay spares a job that forms promptly the look for a second rank 0.
+	rivalCheckDelay = time.Second
+	// spareDescriptors is what rank 0 needs beyond one stream for each rank.
+	spareDescriptors = 32
+)
+
+// A leader is rank 0.
+type leader struct {
+	cfg   Config
+	seed  seed
+	token uint64
+	table *table
+	node  *node
+	// tellings counts who has learnt of a mismatch.
+	tellings tellings
+}
+
+func lead(ctx context.Context, cfg Config, seed seed) (*Job, error) {
+	if err := checkDescriptors(cfg.Size); err != nil {
+		return nil, err
+	}
+	l := &leader{cfg: cfg, seed: seed, token: rand.Uint64(), tellings: newTellings(cfg.Size)}
+	listener, bind, err := seed.listen()
+	if err != nil {
+		return nil, l.explainListen(ctx, err)
+	}
+	if err := l.prepare(bind); err != nil {
+		listener.Close()
+		return nil, err
+	}
+	defer l.node.stop()
+	stop := l.serve(listener)
+	roster, err := l.gather(ctx)
+	if err != nil {
+		return nil, errors.Join(err, stop())
+	}
+	return &Job{Roster: roster, stop: stop}, nil
+}
+
+func checkDescriptors(size int) error {
+	var limit syscall.Rlimit
+	need := uint64(size + spareDescriptors)
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && limit.Cur < need {
+		return fmt.Errorf("rank 0 needs %d file descriptors to gather %d ranks but may open %d; raise ulimit -n: %w",
+			need, size, limit.Cur, syscall.EMFILE)
+	}
+	return nil
+}
+
+func (l *leader) explainListen(ctx context.Context, err error) error {
+	if !errors.Is(err, syscall.EADDRINUSE) {
+		return fmt.Errorf("listen at seed %v: %w", l.seed, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if problem, found := l.findRival(ctx); found {
+		return problem.mismatch()
+	}
+	return fmt.Errorf("rank 0 cannot listen at seed %v: %w; end the program or job that holds the port, or choose another in GOCCL_SEED",
+		l.seed, syscall.EADDRINUSE)
+}
+
+// findRival claims rank 0 at the seed. Another rank 0 of this job that is
+// gathering there answers with the mismatch, and fails too.
+func (l *leader) findRival(ctx context.Context) (report, bool) {
+	conn, err := l.seed.dial(ctx, l.cfg.Credentials, auth.Hello{Purpose: auth.Roster, Token: l.token})
+	if err != nil {
+		return report{}, false
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	if err := (frame{kindClaim, l.cfg.claim().encode()}).send(conn); err != nil {
+		return report{}, false
+	}
+	answer, err := readFrame(conn, maxRosterBytes)
+	if err != nil || answer.kind != kindMismatch {
+		return report{}, false
+	}
+	problem, err := decodeReport(answer.body)
+	return problem, err == nil
+}
+
+func (l *leader) prepare(bind netip.Addr) error {
+	own, err := l.cfg.listen(bind)
+	if err != nil {
+		return err
+	}
+	l.table = newTable(l.cfg.claim(), own)
+	l.node, err = startNode(l.cfg.Credentials, l.cfg.Logger,
+		nodeConfig{token: l.token, listing: own, discovered: l.table.discovered})
+	return err
+}
+
+// serve answers at the seed port until stop is called.
+func (l *leader) serve(listener net.Listener) (stop func() error) {
+	server := &auth.Server{
+		Credentials: l.cfg.Credentials,
+		Accept: func(h auth.Hello) bool {
+			return h.To == 0 && h.From >= toolRank && (h.Purpose == auth.Roster || h.Purpose == auth.Gossip)
+		},
+		Handle:   l.handle,
+		Rejected: l.rejected,
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var group errgroup.Group
+	group.Go(func() error { return server.Serve(ctx, listener) })
+	return func() error {
+		cancel()
+		return group.Wait()
+	}
+}
+
+// gather waits for the outcome and for the guests to have it.
+func (l *leader) gather(ctx context.Context) (Roster, error) {
+	l.awaitOutcome(ctx)
+	for _, g := range l.table.guests() {
+		<-g.gone
+	}
+	switch o := l.table.outcome; o.frame.kind {
+	case kindRoster:
+		return o.sheet.seenFrom(o.sheet.home), nil
+	case kindMismatch:
+		select {
+		case <-l.tellings.complete:
+		case <-time.After(lingerTime):
+		case <-ctx.Done():
+		}
+		return Roster{}, o.problem.mismatch()
+	default:
+		return Roster{}, o.problem.interrupted(ctx)
+	}
+}
+
+func (l *leader) awaitOutcome(ctx context.Context) {
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.table.decided, cancel)()
+	// A second rank 0 on another host finds its port free and would wait in vain.
+	if sleep(waiting, rivalCheckDelay) {
+		if problem, found := l.findRival(waiting); found {
+			l.table.fail(kindMismatch, problem)
+		}
+	}
+	<-waiting.Done()
+	if _, timedOut := errors.AsType[timeoutError](context.Cause(ctx)); timedOut {
+		l.table.giveUp(kindTimeout)
+	} else {
+		l.table.giveUp(kindMissing) // the others wait on: rank 0 may come again
+	}
+}
+
+func (l *leader) rejected(remote net.Addr, reason error) {
+	if l.cfg.Rejected != nil {
+		l.cfg.Rejected(remote, reason)
+	}
+	log := l.cfg.Logger.Debug
+	if refusal, ok := errors.AsType[*auth.Refusal](reason); ok &&
+		errors.Is(refusal, fault.ErrMismatch) && l.table.noteRefusal(remote, refusal) {
+		log = l.cfg.Logger.Warn
+	}
+	log("dropped a connection to the seed", "from", remote, "reason", reason)
+}
+
+func (l *leader) handle(ctx context.Context, conn net.Conn, hello auth.Hello) {
+	if hello.Purpose == auth.Gossip {
+		l.node.serve(l.table.decided, conn)
+		return
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	switch {
+	case hello.From == toolRank && l.table.decided.Err() != nil:
+		reply(conn, l.table.outcome.frame)
+	case hello.From == toolRank:
+		reply(conn, l.table.missing(0).frame(kindMissing))
+	case hello.Token != l.token: // not our own findRival
+		l.receive(&guest{
+			rank: hello.From, token: hello.Token, conn: conn,
+			pong: make(chan struct{}, 1), gone: make(chan struct{}),
+		})
+	}
+}
+
+// receive runs a guest's stream from its claim to its answer.
+func (l *leader) receive(g *guest) {
+	defer close(g.gone)
+	theirs, err := readClaim(g.conn)
+	if err != nil || g.rank >= theirs.size {
+		return
+	}
+	if problem, differs := l.table.claim.disagreement(g.rank, theirs); differs {
+		l.tellings.expect(theirs.size)
+		l.table.fail(kindMismatch, problem)
+	}
+	seated := l.findSeat(g)
+	if seated && !l.attend(g) {
+		return
+	}
+	switch o := l.table.outcome; {
+	case o.frame.kind == kindRoster && !seated:
+		reply(g.conn, frame{kind: kindFormed})
+	case o.frame.kind == kindMismatch:
+		l.tellings.tell(g.rank, func() { reply(g.conn, o.frame) })
+	default:
+		reply(g.conn, o.frame)
+	}
+}
+
+func readClaim(conn net.Conn) (claim, error) {
+	if err := conn.SetReadDeadline(time.Now().Add(streamTimeout)); err != nil {
+		return claim{}, err
+	}
+	f, err := readFrame(conn, maxClaimBytes)
+	if err != nil {
+		return claim{}, err
+	}
+	if f.kind != kindClaim {
+		return claim{}, errMalformed
+	}
+	c, err := decodeClaim(f.body)
+	return c, errors.Join(err, conn.SetReadDeadline(time.Time{}))
+}
+
+// findSeat seats g, or returns false once the outcome is decided.
+func (l *leader) findSeat(g *guest) bool {
+	if g.rank == 0 {
+		l.failDuplicate(g, ipOf(g.conn.LocalAddr()))
+	}
+	for {
+		holder := l.table.seat(g)
+		if holder == nil || holder == g {
+			return holder == g
+		}
+		if holder.answersPing() {
+			l.failDuplicate(g, ipOf(holder.conn.RemoteAddr()))
+		}
+	}
+}
+
+func (l *leader) failDuplicate(g *guest, holder netip.Addr) {
+	l.tellings.allowRepeats()
+	l.table.fail(kindMismatch, report{g.rank, fmt.Sprintf(
+		"duplicate rank %d: claimed from %v and from %v", g.rank, holder, ipOf(g.conn.RemoteAddr()))})
+}
+
+// answersPing reports whether g is alive. If not, it has lost its seat.
+func (g *guest) answersPing() bool {
+	reply(g.conn, frame{kind: kindPing})
+	select {
+	case <-g.pong:
+		return true
+	case <-g.gone:
+	case <-time.After(pingTimeout):
+		g.conn.Close()
+		<-g.gone
+	}
+	return false
+}
+
+// attend listens to a seated guest until the outcome is decided. It returns
+// false if the guest leaves first.
+func (l *leader) attend(g *guest) bool {
+	defer context.AfterFunc(l.table.decided, func() { _ = g.conn.SetReadDeadline(time.Unix(1, 0)) })()
+	reply(g.conn, frame{kind: kindWelcome})
+	f, err := readFrame(g.conn, 0)
+	for ; err == nil && f.kind == kindPong; f, err = readFrame(g.conn, 0) {
+		select {
+		case g.pong <- struct{}{}:
+		default:
+		}
+	}
+	if !l.table.unseat(g) {
+		return true
+	}
+	if f.kind == kindWithdraw {
+		reply(g.conn, l.table.missing(g.rank).frame(kindMissing))
+	}
+	return false
+}
+
+// reply sends f if it can. A guest that misses it sees its stream break.
+func reply(conn net.Conn, f frame) {
+	if conn.SetWriteDeadline(time.Now().Add(streamTimeout)) != nil || f.send(conn) != nil {
+		conn.Close()
+	}
+}

@@ -1,0 +1,180 @@
+// Package rendezvous brings a job's ranks together and gives each the same
+// roster.
+//
+// Rank 0 listens at the seed. Every other rank opens a stream to it, claims its
+// rank, and then announces its address through memberlist. Memberlist has no
+// agreement and no notion of "everyone", so rank 0 matches the announcements to
+// the claims and sends the finished roster down the streams. A stream that
+// breaks gives up its claim.
+package rendezvous
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/goccl/goccl/internal/auth"
+	"github.com/goccl/goccl/internal/fault"
+)
+
+const (
+	// MaxSize is the most ranks that a job can have.
+	MaxSize = 1 << 16
+
+	maxCardBytes = 128
+)
+
+// A Setting is something that all ranks must agree on.
+type Setting struct{ Name, Value string }
+
+// Config says who a rank is and where its job meets.
+type Config struct {
+	Rank, Size int
+	// Seed is the host:port at which rank 0 listens. With a loopback address or
+	// "localhost" as its host, the job listens on loopback only.
+	Seed        string
+	Credentials auth.Credentials
+	// Ports is where Listen is to listen. The rendezvous itself opens no port but
+	// the seed's, and does not read it.
+	Ports auth.PortRange
+	// Settings must be the same on all ranks, in any order.
+	Settings []Setting
+	// Timeout is how long Join waits.
+	Timeout time.Duration
+	// Logger may be nil.
+	Logger *slog.Logger
+
+	// Listen returns the port of the rank's own listener and its card, which is
+	// opaque and at most 128 bytes. bind is the loopback address to listen on, or
+	// the zero Addr for every address.
+	//
+	// It is called at most once, on Join's goroutine, and only after rank 0 holds
+	// the seed port, so that it cannot take that port by chance. A Join that
+	// fails may not have called it.
+	Listen func(bind netip.Addr) (port uint16, card []byte, err error)
+	// Rejected, if not nil, learns of each stranger dropped at the seed port.
+	Rejected func(remote net.Addr, reason error)
+	// Resolve looks up the seed's host name. The default is the system's resolver.
+	Resolve Resolver
+}
+
+// A Member is one rank of a roster.
+type Member struct {
+	// Addr is the rank's listener on the NIC that reaches the seed, in the form
+	// in which the roster's holder can dial it.
+	Addr netip.AddrPort
+	Card []byte
+}
+
+// A Roster lists a job's ranks in order.
+type Roster struct {
+	ID      [16]byte // random for each Join
+	Members []Member
+}
+
+// A Job is a finished rendezvous. On rank 0 it keeps the seed port, to answer
+// Fetch and ranks that come late, until it is closed.
+type Job struct {
+	Roster Roster
+
+	stop func() error // nil except on rank 0
+}
+
+// Close gives up the seed port. It may be repeated.
+func (j *Job) Close() error {
+	if j.stop == nil {
+		return nil
+	}
+	return j.stop()
+}
+
+// Join returns once all ranks have joined. Ranks that disagree get
+// fault.ErrMismatch. When Timeout runs out, the error names the missing ranks
+// and matches both fault.ErrPeerLost and context.DeadlineExceeded.
+func Join(ctx context.Context, cfg Config) (*Job, error) {
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
+	seed, err := parseSeed(cfg.Seed, cfg.Resolve)
+	if err != nil {
+		return nil, err
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, cfg.Timeout, timeoutError{cfg.Timeout})
+	defer cancel()
+	if cfg.Rank == 0 {
+		return lead(ctx, cfg, seed)
+	}
+	return follow(ctx, cfg, seed)
+}
+
+func (cfg Config) validate() error {
+	switch {
+	case cfg.Size < 1 || cfg.Size > MaxSize:
+		return fault.Invalidf("size %d is not within 1 to %d", cfg.Size, MaxSize)
+	case cfg.Rank < 0 || cfg.Rank >= cfg.Size:
+		return fault.Invalidf("rank %d is not within 0 to %d", cfg.Rank, cfg.Size-1)
+	case cfg.Timeout <= 0:
+		return fault.Invalidf("join timeout %v is not positive", cfg.Timeout)
+	case len(cfg.claim().encode()) > maxClaimBytes:
+		return fault.Invalidf("the settings take more than %d bytes", maxClaimBytes)
+	}
+	return nil
+}
+
+func (cfg Config) claim() claim { return claim{size: cfg.Size, settings: cfg.Settings} }
+
+// listen opens the rank's own listener.
+func (cfg Config) listen(bind netip.Addr) (listing, error) {
+	port, card, err := cfg.Listen(bind)
+	if err == nil && len(card) > maxCardBytes {
+		err = fault.Invalidf("a card of %d bytes exceeds %d", len(card), maxCardBytes)
+	}
+	return listing{ip: bind, port: port, card: card}, err
+}
+
+// Fetch returns the roster of the running job at seed.
+func Fetch(ctx context.Context, seed string, creds auth.Credentials) (Roster, error) {
+	parsed, err := parseSeed(seed, nil)
+	if err != nil {
+		return Roster{}, err
+	}
+	roster, err := fetch(ctx, parsed, creds)
+	if err != nil && ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return Roster{}, fmt.Errorf("job at %s: %w", seed, err)
+	}
+	return roster, nil
+}
+
+func fetch(ctx context.Context, seed seed, creds auth.Credentials) (Roster, error) {
+	conn, err := seed.dial(ctx, creds, auth.Hello{Purpose: auth.Roster, From: toolRank})
+	if err != nil {
+		return Roster{}, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	answer, err := readFrame(conn, maxRosterBytes)
+	if err != nil {
+		return Roster{}, err
+	}
+	if answer.kind == kindRoster {
+		sheet, err := decodeSheet(answer.body)
+		return sheet.seenFrom(ipOf(conn.RemoteAddr())), err
+	}
+	problem, err := decodeReport(answer.body)
+	if err != nil {
+		return Roster{}, err
+	}
+	return Roster{}, fmt.Errorf("it has not formed: %s", problem.text)
+}

@@ -1,0 +1,137 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/goccl/goccl/internal/auth"
+	"github.com/goccl/goccl/internal/fault"
+)
+
+const (
+	// dialTimeout keeps an address that drops packets from hiding the next one.
+	dialTimeout = 4 * time.Second
+	// greetTimeout does the same for one that accepts and then says nothing.
+	greetTimeout = 30 * time.Second
+)
+
+// keepAlive makes a waiting rank notice in half a minute that rank 0's host is gone.
+var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 4 * time.Second, Count: 5}
+
+// A Resolver returns the addresses of a host name.
+type Resolver func(ctx context.Context, host string) ([]netip.Addr, error)
+
+// A seed is the place at which rank 0 listens.
+type seed struct {
+	host    string
+	port    uint16
+	fixed   []netip.Addr // the host's addresses, if it needs no lookup
+	resolve Resolver
+}
+
+func parseSeed(text string, resolve Resolver) (seed, error) {
+	host, portText, splitErr := net.SplitHostPort(text)
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if splitErr != nil || portErr != nil || host == "" || port == 0 {
+		return seed{}, fault.Invalidf("seed %q: want rank 0's host:port, such as node1:29500 or [fd00::1]:29500", text)
+	}
+	s := seed{host: host, port: uint16(port), resolve: resolve}
+	if ip, err := netip.ParseAddr(host); err == nil {
+		if ip = ip.Unmap(); ip.IsUnspecified() || ip.IsMulticast() {
+			return seed{}, fault.Invalidf("seed %q: want an address at which the other ranks reach rank 0", text)
+		}
+		s.fixed = []netip.Addr{ip}
+	} else if strings.EqualFold(strings.TrimSuffix(host, "."), "localhost") {
+		s.fixed = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+	}
+	return s, nil
+}
+
+func (s seed) String() string { return net.JoinHostPort(s.host, strconv.Itoa(int(s.port))) }
+
+// loopbackOnly goes by how the seed is written. A name that merely resolves to
+// loopback here may well mean this host to the other hosts.
+func (s seed) loopbackOnly() bool { return len(s.fixed) > 0 && s.fixed[0].IsLoopback() }
+
+// listen takes the seed port and returns the address that it bound, or the zero
+// Addr for all. Rank 0 never resolves the name: it may resolve late, or to an
+// address that is translated on the way.
+func (s seed) listen() (l *net.TCPListener, bind netip.Addr, err error) {
+	binds := []netip.Addr{{}}
+	if s.loopbackOnly() {
+		binds = s.fixed
+	}
+	for _, bind = range binds {
+		l, err = auth.Listen(bind, auth.PortRange{First: s.port, Last: s.port})
+		if err == nil || errors.Is(err, syscall.EADDRINUSE) {
+			break
+		}
+	}
+	return l, bind, err
+}
+
+func (s seed) addresses(ctx context.Context) ([]netip.Addr, error) {
+	switch {
+	case s.fixed != nil:
+		return s.fixed, nil
+	case s.resolve != nil:
+		return s.resolve(ctx, s.host)
+	}
+	return net.DefaultResolver.LookupNetIP(ctx, "ip", s.host)
+}
+
+// dial resolves the seed afresh and returns a stream to the first of its
+// addresses that admits hello. Among the failures a refusal says most, and
+// after that the first.
+func (s seed) dial(ctx context.Context, creds auth.Credentials, hello auth.Hello) (net.Conn, error) {
+	ips, failure := s.addresses(ctx)
+	if failure == nil && len(ips) == 0 {
+		failure = fmt.Errorf("%s has no address", s.host)
+	}
+	for _, ip := range ips {
+		conn, err := dialAt(ctx, netip.AddrPortFrom(ip.Unmap(), s.port).String(), creds, hello)
+		if err == nil {
+			return conn, nil
+		}
+		if _, refused := errors.AsType[*auth.Refusal](err); refused || failure == nil {
+			failure = err
+		}
+	}
+	return nil, failure
+}
+
+func dialAt(ctx context.Context, address string, creds auth.Credentials, hello auth.Hello) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: keepAlive, Control: shareLocalPort}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, greetTimeout)
+	defer cancel()
+	if err := auth.Greet(ctx, conn, creds, hello); err != nil {
+		conn.Close()
+		if ctx.Err() != nil {
+			return nil, errors.New("something accepts connections there but does not answer")
+		}
+		return nil, err
+	}
+	return conn, nil
+}
+
+// shareLocalPort matters when the seed port is one that the system also hands
+// to outgoing connections: a rank that dials early and draws it would otherwise
+// keep rank 0 from listening for a minute.
+func shareLocalPort(_, _ string, raw syscall.RawConn) error {
+	var err error
+	controlErr := raw.Control(func(fd uintptr) {
+		err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1)
+	})
+	return errors.Join(controlErr, err)
+}

@@ -1,0 +1,181 @@
+package rendezvous
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+)
+
+// A stream carries frames: a kind, a 32-bit length and a body. Numbers are
+// big-endian, and a string is a 32-bit length and its bytes.
+type frame struct {
+	kind kind
+	body []byte
+}
+
+type kind uint8
+
+const (
+	// From a rank to rank 0.
+	kindClaim    kind = iota + 1 // a claim; opens the stream
+	kindPong                     // answers kindPing
+	kindWithdraw                 // gives up; answered by kindMissing, unless the outcome came first
+
+	// From rank 0.
+	kindWelcome  // the claim stands: announce your address
+	kindPing     // another process claims your rank: are you still there?
+	kindRoster   // a sheet
+	kindFormed   // the job has formed without you
+	kindMissing  // a report on a job that may still form
+	kindMismatch // a report on a job that failed because ranks disagree
+	kindTimeout  // a report on a job that rank 0 has given up waiting for
+)
+
+const (
+	frameHeaderBytes = 5
+	maxClaimBytes    = 16 << 10
+	maxRosterBytes   = 16 << 20 // holds MaxSize listings
+
+	// toolRank is the Hello.From of Fetch.
+	toolRank = -1
+)
+
+var errMalformed = errors.New("malformed rendezvous message")
+
+// send makes one Write, so that frames from several goroutines do not mix.
+func (f frame) send(w io.Writer) error {
+	_, err := w.Write(appendString([]byte{byte(f.kind)}, f.body))
+	return err
+}
+
+func readFrame(r io.Reader, maxBytes uint32) (frame, error) {
+	var header [frameHeaderBytes]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return frame{}, err
+	}
+	nbytes := binary.BigEndian.Uint32(header[1:])
+	if nbytes > maxBytes {
+		return frame{}, fmt.Errorf("%w: %d bytes exceed %d", errMalformed, nbytes, maxBytes)
+	}
+	f := frame{kind: kind(header[0]), body: make([]byte, nbytes)}
+	_, err := io.ReadFull(r, f.body)
+	return f, err
+}
+
+// A claim is what a rank believes about its job.
+type claim struct {
+	size     int
+	settings []Setting
+}
+
+func (c claim) encode() []byte {
+	b := appendInt(nil, c.size)
+	for _, s := range c.settings {
+		b = appendString(appendString(b, s.Name), s.Value)
+	}
+	return b
+}
+
+func decodeClaim(b []byte) (claim, error) {
+	d := decoder{rest: b}
+	c := claim{size: d.int(MaxSize)}
+	for d.more() {
+		c.settings = append(c.settings, Setting{string(d.string(maxClaimBytes)), string(d.string(maxClaimBytes))})
+	}
+	return c, d.finish()
+}
+
+func (r report) frame(k kind) frame {
+	return frame{k, appendString(appendInt(nil, r.peer), r.text)}
+}
+
+func decodeReport(b []byte) (report, error) {
+	d := decoder{rest: b}
+	r := report{peer: d.int(MaxSize), text: string(d.string(maxRosterBytes))}
+	return r, d.finish()
+}
+
+func (l listing) appendTo(b []byte) []byte {
+	b = appendString(b, l.ip.AsSlice())
+	return appendString(appendInt(b, int(l.port)), l.card)
+}
+
+func decodeListing(b []byte) (listing, error) {
+	d := decoder{rest: b}
+	l := d.listing()
+	return l, d.finish()
+}
+
+func (s sheet) encode() []byte {
+	b := appendString(s.id[:], s.home.AsSlice())
+	for _, l := range s.listings {
+		b = l.appendTo(b)
+	}
+	return b
+}
+
+func decodeSheet(b []byte) (sheet, error) {
+	d := decoder{rest: b}
+	var s sheet
+	copy(s.id[:], d.take(len(s.id)))
+	s.home = d.ip()
+	for d.more() && len(s.listings) < MaxSize {
+		s.listings = append(s.listings, d.listing())
+	}
+	return s, d.finish()
+}
+
+func appendInt(b []byte, n int) []byte { return binary.BigEndian.AppendUint32(b, uint32(n)) }
+
+func appendString[S string | []byte](b []byte, s S) []byte {
+	return append(appendInt(b, len(s)), s...)
+}
+
+// A decoder reads fields off a message. After a bad one it yields zeros, and
+// finish reports the failure.
+type decoder struct {
+	rest []byte
+	bad  bool
+}
+
+func (d *decoder) more() bool { return !d.bad && len(d.rest) > 0 }
+
+func (d *decoder) finish() error {
+	if d.bad || len(d.rest) > 0 {
+		return errMalformed
+	}
+	return nil
+}
+
+func (d *decoder) take(nbytes int) []byte {
+	if d.bad = d.bad || nbytes > len(d.rest); d.bad || nbytes == 0 {
+		return nil
+	}
+	b := d.rest[:nbytes]
+	d.rest = d.rest[nbytes:]
+	return b
+}
+
+func (d *decoder) int(most uint32) int {
+	b := d.take(4)
+	if d.bad = d.bad || binary.BigEndian.Uint32(b) > most; d.bad {
+		return 0
+	}
+	return int(binary.BigEndian.Uint32(b))
+}
+
+func (d *decoder) string(maxBytes uint32) []byte { return bytes.Clone(d.take(d.int(maxBytes))) }
+
+func (d *decoder) ip() netip.Addr {
+	b := d.string(16)
+	ip, ok := netip.AddrFromSlice(b)
+	d.bad = d.bad || !ok && len(b) > 0
+	return ip
+}
+
+func (d *decoder) listing() listing {
+	return listing{ip: d.ip(), port: uint16(d.int(1<<16 - 1)), card: d.string(maxCardBytes)}
+}
