@@ -33,10 +33,27 @@ func (k *kernels) fold(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, divis
 		copy(dst, srcs[0])
 	case len(srcs) == 2 && divisor <= 1:
 		k.pair[t][op](noescape(start(dst)), noescape(start(srcs[0])), noescape(start(srcs[1])), len(dst))
-	case elem.IsNarrow(t):
-		k.foldNarrow(t, op, dst, srcs, 0, divisor)
 	default:
-		k.foldBlocks(t, op, dst, srcs, 0, divisor)
+		k.foldMany(t, op, dst, srcs, divisor)
+	}
+}
+
+// prefixFolder folds as many of the first nbytes as it can in one pass, and
+// returns how many that is. srcs points to nsrcs byte slices.
+type prefixFolder func(dst, srcs unsafe.Pointer, nsrcs, nbytes, divisor int) int
+
+func (k *kernels) foldMany(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, divisor int) {
+	done := 0
+	if prefix := k.foldPrefix[t][op]; prefix != nil {
+		done = prefix(noescape(start(dst)), noescape(start(srcs)), len(srcs), len(dst), divisor)
+	}
+	rounds := op == elem.Sum || op == elem.Prod || divisor > 1
+	switch {
+	case done == len(dst):
+	case elem.IsNarrow(t) && rounds:
+		k.foldNarrow(t, op, dst, srcs, done, divisor)
+	default:
+		k.foldBlocks(t, op, dst, srcs, done, divisor)
 	}
 }
 

@@ -9,6 +9,8 @@
 // out the assembly.
 package reduce
 
+//go:generate go run -C gen . -out ../kernels_amd64.s -index ../kernels_amd64.go
+
 import (
 	"unsafe"
 
@@ -55,11 +57,15 @@ type table[F any] [elem.F8E5M2 + 1][elem.Xor + 1]F
 type kernels struct {
 	name          string
 	pair          table[Func]
-	streaming     table[Func] // nil where pair has to do
-	copyStreaming Func        // dst = a
+	streaming     table[Func]         // nil where pair has to do
+	copyStreaming Func                // dst = a
+	foldPrefix    table[prefixFolder] // nil where pair has to do
 }
 
-var best = portable()
+var best = func() *kernels {
+	all := available()
+	return all[len(all)-1]
+}()
 
 func withoutAvg(op elem.Op) elem.Op {
 	if op == elem.Avg {
@@ -72,6 +78,11 @@ func start[T any](s []T) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData
 
 // noescape hides p from escape analysis, which assumes that a function value
 // keeps its arguments. Kernels keep nothing, so their scratch can be on the stack.
+//
+// Inlined, the result can stay an integer, which goes stale when the stack moves.
+//
+//go:noinline
+//go:nosplit
 func noescape(p unsafe.Pointer) unsafe.Pointer {
 	address := uintptr(p)
 	return *(*unsafe.Pointer)(unsafe.Pointer(&address))
