@@ -67,7 +67,7 @@ func TestView(t *testing.T) {
 	assert.Equal(t, 2, b.Len())
 	assert.Same(t, &raw[1], &inside(b).Bytes()[0])
 
-	type point struct{ xy [2]float32 }
+	type point struct{ XY [2]float32 }
 	b, err = mem.View(make([]point, 3), mem.F32)
 	require.NoError(t, err)
 	assert.Equal(t, 6, b.Len())

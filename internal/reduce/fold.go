@@ -7,8 +7,12 @@ import (
 	"github.com/goccl/goccl/internal/elem"
 )
 
-// blockBytes is the size of an accumulator: it stays in L1, and is quick to zero.
-const blockBytes = 2048
+// Sizes of the scratch memory that holds accumulators. It stays in L1. Go zeroes
+// it, which would be most of a short call's time if there were one size only.
+const (
+	blockBytes      = 4096
+	shortBlockBytes = 256
+)
 
 // Fold sets dst to the reduction of srcs from left to right, divided by divisor
 // if that is above 1. Narrow floats accumulate and are divided in float32, and
@@ -47,25 +51,30 @@ func (k *kernels) foldMany(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, d
 	if prefix := k.foldPrefix[t][op]; prefix != nil {
 		done = prefix(noescape(start(dst)), noescape(start(srcs)), len(srcs), len(dst), divisor)
 	}
-	rounds := op == elem.Sum || op == elem.Prod || divisor > 1
-	switch {
-	case done == len(dst):
-	case elem.IsNarrow(t) && rounds:
-		k.foldNarrow(t, op, dst, srcs, done, divisor)
-	default:
-		k.foldBlocks(t, op, dst, srcs, done, divisor)
+	if done == len(dst) {
+		return
+	}
+	var scratch []float32
+	if len(dst)-done <= shortBlockBytes {
+		scratch = make([]float32, shortBlockBytes/4)
+	} else {
+		scratch = make([]float32, blockBytes/4)
+	}
+	if rounds := op == elem.Sum || op == elem.Prod || divisor > 1; rounds && elem.IsNarrow(t) {
+		k.foldNarrow(t, op, dst, srcs, done, divisor, scratch)
+	} else {
+		k.foldBlocks(t, op, dst, srcs, done, divisor, scratch)
 	}
 }
 
 // foldBlocks folds the bytes from offset on, accumulating in t itself.
-func (k *kernels) foldBlocks(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, offset, divisor int) {
-	var block [blockBytes / 8]uint64
-	combine, scratch := k.pair[t][op], noescape(start(block[:]))
-	for ; offset < len(dst); offset += blockBytes {
-		n := min(blockBytes, len(dst)-offset)
+func (k *kernels) foldBlocks(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, offset, divisor int, scratch []float32) {
+	combine, block, step := k.pair[t][op], noescape(start(scratch)), 4*len(scratch)
+	for ; offset < len(dst); offset += step {
+		n := min(step, len(dst)-offset)
 		out, acc := noescape(start(dst[offset:])), noescape(start(srcs[0][offset:]))
 		for i := 1; i < len(srcs); i++ {
-			next := scratch
+			next := block
 			if i == len(srcs)-1 && divisor <= 1 {
 				next = out
 			}
@@ -79,9 +88,9 @@ func (k *kernels) foldBlocks(t elem.Type, op elem.Op, dst []byte, srcs [][]byte,
 }
 
 // foldNarrow folds the bytes from offset on, accumulating in float32.
-func (k *kernels) foldNarrow(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, offset, divisor int) {
-	var acc, next [blockBytes / 8]float32
-	pacc, pnext := noescape(start(acc[:])), noescape(start(next[:]))
+func (k *kernels) foldNarrow(t elem.Type, op elem.Op, dst []byte, srcs [][]byte, offset, divisor int, scratch []float32) {
+	acc, next := scratch[:len(scratch)/2], scratch[len(scratch)/2:]
+	pacc, pnext := noescape(start(acc)), noescape(start(next))
 	combine, size := k.pair[elem.F32][op], t.Size()
 	for ; offset < len(dst); offset += len(acc) * size {
 		count := min(len(acc), (len(dst)-offset)/size)

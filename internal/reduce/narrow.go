@@ -38,11 +38,13 @@ func tabulated(f Func) Func {
 		}
 		return &results
 	})
-	return func(dst, a, b unsafe.Pointer, nbytes int) {
-		results := table()
-		for i := range nbytes {
-			*at[byte](dst, i) = results[*at[byte](a, i)][*at[byte](b, i)]
-		}
+	return func(dst, a, b unsafe.Pointer, nbytes int) { lookUp(table(), dst, a, b, nbytes) }
+}
+
+func lookUp(results *[256][256]byte, dst, a, b unsafe.Pointer, nbytes int) {
+	for i := range nbytes {
+		x, y := *at[byte](a, i), *at[byte](b, i)
+		*at[byte](dst, i) = results[x][y]
 	}
 }
 

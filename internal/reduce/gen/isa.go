@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	. "github.com/mmcloughlin/avo/build" //nolint:revive,staticcheck // reads as assembly
+	. "github.com/mmcloughlin/avo/build" //nolint:revive // reads as assembly
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )

@@ -7,7 +7,7 @@ import (
 	"log"
 	"os"
 
-	. "github.com/mmcloughlin/avo/build" //nolint:revive,staticcheck // reads as assembly
+	. "github.com/mmcloughlin/avo/build" //nolint:revive // reads as assembly
 )
 
 const constraint = "!noasm"

@@ -3,7 +3,7 @@ package main
 import (
 	"strings"
 
-	. "github.com/mmcloughlin/avo/build" //nolint:revive,staticcheck // reads as assembly
+	. "github.com/mmcloughlin/avo/build" //nolint:revive // reads as assembly
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
