@@ -1,0 +1,95 @@
+package driver
+
+import "unsafe"
+
+var (
+	cuStreamCreateWithPriority = Declare("cuStreamCreateWithPriority")
+	cuStreamDestroy            = Declare("cuStreamDestroy_v2")
+	cuStreamQuery              = Declare("cuStreamQuery")
+	cuStreamSynchronize        = Declare("cuStreamSynchronize")
+	cuEventCreate              = Declare("cuEventCreate")
+	cuEventDestroy             = Declare("cuEventDestroy_v2")
+	cuEventRecord              = Declare("cuEventRecord")
+	cuEventQuery               = Declare("cuEventQuery")
+	cuModuleLoadData           = Declare("cuModuleLoadData")
+	cuModuleUnload             = Declare("cuModuleUnload")
+	cuModuleGetFunction        = Declare("cuModuleGetFunction")
+	cuFuncLoad                 = Declare("cuFuncLoad")
+	cuLaunchKernel             = Declare("cuLaunchKernel")
+)
+
+// The driver's handles.
+type (
+	// A Stream is a CUstream.
+	Stream uintptr
+	// An Event is a CUevent.
+	Event uintptr
+	// A Module is a CUmodule.
+	Module uintptr
+	// A Kernel is a CUfunction.
+	Kernel uintptr
+)
+
+// PerThreadStream means a different stream on each thread.
+const PerThreadStream Stream = 2
+
+// NewStream returns a stream that does not wait for the default stream, and
+// whose kernels go before the blocks that others have yet to start.
+func (t *Thread) NewStream() (Stream, error) {
+	const nonBlocking = 1
+	const urgent = ^uintptr(99) // -100, which the driver clamps to its highest priority
+	s, err := t.get(cuStreamCreateWithPriority, nonBlocking, urgent)
+	return Stream(s), err
+}
+
+// DestroyStream undoes NewStream.
+func (t *Thread) DestroyStream(s Stream) error { return t.Call(cuStreamDestroy, uintptr(s)) }
+
+// Idle reports whether all work on s has finished.
+func (t *Thread) Idle(s Stream) (bool, error) { return t.ready(cuStreamQuery, uintptr(s)) }
+
+// Synchronize waits until s is idle.
+func (t *Thread) Synchronize(s Stream) error { return t.Call(cuStreamSynchronize, uintptr(s)) }
+
+// NewEvent returns an event that keeps no time.
+func (t *Thread) NewEvent() (Event, error) {
+	const disableTiming = 2
+	e, err := t.get(cuEventCreate, disableTiming)
+	return Event(e), err
+}
+
+// DestroyEvent undoes NewEvent.
+func (t *Thread) DestroyEvent(e Event) error { return t.Call(cuEventDestroy, uintptr(e)) }
+
+// Record puts e behind the work on s.
+func (t *Thread) Record(e Event, s Stream) error {
+	return t.Call(cuEventRecord, uintptr(e), uintptr(s))
+}
+
+// Passed reports whether the work before e has finished.
+func (t *Thread) Passed(e Event) (bool, error) { return t.ready(cuEventQuery, uintptr(e)) }
+
+// LoadModule compiles PTX for the current GPU.
+func (t *Thread) LoadModule(ptx string) (Module, error) {
+	m, err := t.get(cuModuleLoadData, t.lendString(ptx))
+	return Module(m), err
+}
+
+// UnloadModule undoes LoadModule.
+func (t *Thread) UnloadModule(m Module) error { return t.Call(cuModuleUnload, uintptr(m)) }
+
+// LoadKernel puts a kernel of m on the GPU now. Left to its first launch, that
+// could wait for every running kernel.
+func (t *Thread) LoadKernel(m Module, name string) (Kernel, error) {
+	k, err := t.get(cuModuleGetFunction, uintptr(m), t.lendString(name))
+	if err != nil {
+		return 0, err
+	}
+	return Kernel(k), t.Call(cuFuncLoad, k)
+}
+
+// Launch queues a kernel that has one parameter, whose value is at arg.
+func (t *Thread) Launch(k Kernel, blocks, threadsPerBlock int, s Stream, arg unsafe.Pointer) error {
+	t.scratch[0] = t.lend(0, arg)
+	return t.Call(cuLaunchKernel, uintptr(k), uintptr(blocks), 1, 1, uintptr(threadsPerBlock), 1, 1, 0, uintptr(s), t.at(0), 0)
+}

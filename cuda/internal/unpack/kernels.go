@@ -1,0 +1,56 @@
+// Package unpack implements device.Queue on an NVIDIA GPU: descriptor rings,
+// the two forms of the unpack kernel that serve them, and the copy engines.
+// docs/unpack.md gives the design and its measurements.
+package unpack
+
+import (
+	_ "embed" // for the PTX
+	"errors"
+
+	"github.com/goccl/goccl/cuda/internal/driver"
+)
+
+//go:generate sh kernels/generate.sh
+
+//go:embed kernels/unpack.ptx
+var ptx string
+
+const warpThreads = 32
+
+// Kernels is the unpack kernel, compiled for one GPU.
+type Kernels struct {
+	ctx                driver.Context
+	module             driver.Module
+	launched, resident driver.Kernel
+	multiprocessors    int
+}
+
+// Load compiles the kernels in ctx, a context of dev.
+func Load(dev driver.Device, ctx driver.Context) (*Kernels, error) {
+	multiprocessors, err := dev.Attribute(driver.Multiprocessors)
+	if err != nil {
+		return nil, err
+	}
+	k := &Kernels{ctx: ctx, multiprocessors: multiprocessors}
+	err = ctx.Do(func(t *driver.Thread) (err error) {
+		if k.module, err = t.LoadModule(ptx); err != nil {
+			return err
+		}
+		if k.launched, err = t.LoadKernel(k.module, "unpack"); err == nil {
+			k.resident, err = t.LoadKernel(k.module, "resident")
+		}
+		if err != nil {
+			return errors.Join(err, t.UnloadModule(k.module))
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return k, nil
+}
+
+// Unload undoes Load, once every Queue is closed.
+func (k *Kernels) Unload() error {
+	return k.ctx.Do(func(t *driver.Thread) error { return t.UnloadModule(k.module) })
+}

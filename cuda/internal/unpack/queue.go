@@ -1,0 +1,286 @@
+package unpack
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/goccl/goccl/cuda/internal/driver"
+	"github.com/goccl/goccl/internal/device"
+	"github.com/goccl/goccl/internal/elem"
+	"github.com/goccl/goccl/internal/fault"
+)
+
+// A worker is one way of getting work done. Each finishes its own in order.
+type worker interface {
+	counts() *progress
+	// reap brings progress.finished up to date.
+	reap(driver.Context) error
+	// submit hands the added work to the GPU, unless too much is in flight.
+	submit(driver.Context) error
+}
+
+func (p *progress) counts() *progress { return p }
+
+const (
+	maxWorkers = 4
+	// A faulted kernel reports nothing, so the driver is asked whenever this
+	// long passes without a finished batch.
+	faultCheckInterval = 2 * time.Millisecond
+)
+
+// A milestone says that ticket is finished once each worker has got this far.
+type milestone struct {
+	ticket device.Ticket
+	ends   [maxWorkers]uint64
+}
+
+type heldJob struct {
+	job
+	ticket device.Ticket
+}
+
+// Queue implements device.Queue.
+type Queue struct {
+	ctx      driver.Context
+	opts     device.QueueOptions
+	isPinned func(addr uintptr) bool
+	res      resources
+
+	workers       []worker
+	launcher      *launcher
+	resident      *resident // nil unless opts.Resident
+	toHost, toGPU *copier   // the second is nil unless opts.DriverCopies
+
+	sealed     device.Ticket // the last batch that takes no more work
+	placed     device.Ticket // the last whose work is all with the workers
+	finished   device.Ticket
+	open       bool
+	openBytes  int // given to the resident kernel since the last Poll
+	held       fifo[heldJob]
+	milestones fifo[milestone]
+	sources    []uintptr // a copy of the current Fold's
+
+	quietSince time.Time // zero until a Poll has found nothing finished
+	err        error
+}
+
+// NewQueue returns a Queue. isPinned tells pinned host memory from GPU memory.
+func (k *Kernels) NewQueue(opts device.QueueOptions, isPinned func(addr uintptr) bool) (*Queue, error) {
+	q := &Queue{ctx: k.ctx, opts: opts, isPinned: isPinned}
+	err := k.ctx.Do(func(t *driver.Thread) error {
+		if opts.Resident {
+			q.resident = newResident(t, &q.res, k)
+			q.workers = append(q.workers, q.resident)
+		}
+		q.launcher, q.toHost = newLauncher(t, &q.res, k), newCopier(t, &q.res)
+		q.workers = append(q.workers, q.launcher, q.toHost)
+		if opts.DriverCopies {
+			q.toGPU = newCopier(t, &q.res)
+			q.workers = append(q.workers, q.toGPU)
+		}
+		if err := q.res.err; err != nil {
+			return errors.Join(err, q.res.release(t))
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return q, nil
+}
+
+// Move implements device.Queue.
+func (q *Queue) Move(m device.Move) device.Ticket {
+	if m.Op != 0 {
+		q.checkElements(m.Type, m.Op, m.Dst|m.With|uintptr(m.Len))
+	}
+	return q.add(&job{Move: m})
+}
+
+// Fold implements device.Queue.
+func (q *Queue) Fold(f device.Fold) device.Ticket {
+	if len(f.Srcs) == 1 && f.Divisor <= 1 {
+		return q.Move(device.Move{Dst: f.Dst, Src: f.Srcs[0], Len: f.Len}) // keeps even a NaN's bits
+	}
+	if len(f.Srcs) == 0 || len(f.Srcs) > maxSources {
+		q.fail(fmt.Errorf("a fold takes 1 to %d sources, not %d", maxSources, len(f.Srcs)))
+	}
+	addresses := f.Dst
+	for _, src := range f.Srcs {
+		addresses |= src
+	}
+	q.checkElements(f.Type, f.Op, addresses|uintptr(f.Len))
+	q.sources = append(q.sources[:0], f.Srcs...)
+	return q.add(&job{
+		Move:    device.Move{Dst: f.Dst, Len: f.Len, Type: f.Type, Op: f.Op},
+		sources: q.sources, divisor: max(f.Divisor, 1),
+	})
+}
+
+// checkElements fails the Queue on work for which the kernel would write
+// nonsense. offsets is the OR of all that must be aligned to the element.
+func (q *Queue) checkElements(t elem.Type, op elem.Op, offsets uintptr) {
+	if !elem.Supports(t, op) || offsets&uintptr(t.Size()-1) != 0 {
+		q.fail(fmt.Errorf("cannot %v %v: a bad pair, or not whole, aligned elements", op, t))
+	}
+}
+
+func (q *Queue) add(j *job) device.Ticket {
+	ticket := q.sealed + 1
+	q.open = true
+	if q.err != nil || j.Len <= 0 || (q.held.empty() && q.place(j)) {
+		return ticket
+	}
+	h := q.held.push()
+	h.Move, h.divisor, h.ticket = j.Move, j.divisor, ticket
+	h.sources = append(h.sources[:0], j.sources...)
+	return ticket
+}
+
+// place gives j to a worker. If not all of it fits, j keeps the rest.
+func (q *Queue) place(j *job) bool {
+	if c := q.copierFor(&j.Move); c != nil {
+		return c.add(&j.Move)
+	}
+	if q.resident != nil && j.Len <= residentJobBytes && q.openBytes < residentBatchBytes {
+		q.openBytes += j.Len
+		q.resident.resting = false
+		q.resident.add(j)
+	}
+	if j.Len > 0 {
+		q.launcher.add(j)
+	}
+	return j.Len == 0
+}
+
+var engineBytes = 1 << 40
+
+// copierFor returns nil for work that is the kernel's.
+func (q *Queue) copierFor(m *device.Move) *copier {
+	switch {
+	case m.Op != 0:
+		return nil
+	case (q.opts.DriverCopies || m.Len >= engineBytes) && q.isPinned(m.Dst):
+		return q.toHost
+	default:
+		return q.toGPU
+	}
+}
+
+// Poll implements device.Queue.
+func (q *Queue) Poll() (device.Ticket, error) {
+	if q.err != nil || (!q.open && q.finished == q.sealed) {
+		return q.finished, q.err
+	}
+	if q.open {
+		q.sealed++
+		q.open = false
+	}
+	if err := q.advance(); err != nil {
+		q.fail(err)
+	}
+	return q.finished, q.err
+}
+
+func (q *Queue) advance() error {
+	for _, w := range q.workers {
+		if w.counts().busy() {
+			if err := w.reap(q.ctx); err != nil {
+				return err
+			}
+		}
+	}
+	q.placeHeld()
+	q.openBytes = 0
+	for _, w := range q.workers {
+		if err := w.submit(q.ctx); err != nil {
+			return err
+		}
+	}
+	before := q.finished
+	for !q.milestones.empty() && q.reached(q.milestones.front()) {
+		q.finished = q.milestones.front().ticket
+		q.milestones.pop()
+	}
+	if q.finished != before {
+		q.quietSince = time.Time{}
+		return nil
+	}
+	return q.checkForFault()
+}
+
+// placeHeld fills the room that the workers have made, and sets a milestone
+// behind the batches that are then wholly theirs.
+func (q *Queue) placeHeld() {
+	for !q.held.empty() && q.place(&q.held.front().job) {
+		q.held.pop()
+	}
+	placed := q.sealed
+	if !q.held.empty() {
+		placed = q.held.front().ticket - 1
+	}
+	if placed == q.placed {
+		return
+	}
+	q.placed = placed
+	m := q.milestones.push()
+	m.ticket = placed
+	for i, w := range q.workers {
+		m.ends[i] = w.counts().added
+	}
+}
+
+func (q *Queue) reached(m *milestone) bool {
+	for i, w := range q.workers {
+		if w.counts().finished < m.ends[i] {
+			return false
+		}
+	}
+	return true
+}
+
+func (q *Queue) checkForFault() error {
+	if q.quietSince.IsZero() {
+		q.quietSince = time.Now()
+	}
+	if time.Since(q.quietSince) < faultCheckInterval {
+		return nil
+	}
+	q.quietSince = time.Time{}
+	return q.ctx.Do(func(t *driver.Thread) error {
+		for _, s := range q.res.streams {
+			if _, err := t.Idle(s); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (q *Queue) fail(err error) {
+	if q.err == nil {
+		q.Rest()
+		q.err = fmt.Errorf("cuda: GPU work failed: %w", err)
+	}
+}
+
+// Rest implements device.Queue.
+func (q *Queue) Rest() {
+	if q.resident != nil && q.err == nil {
+		q.resident.rest()
+	}
+}
+
+var errClosed = fmt.Errorf("cuda: the queue is %w", fault.ErrClosed)
+
+// Close finishes the Queue's work, waits until no kernel of its own is left,
+// and frees what it holds.
+func (q *Queue) Close() error {
+	for q.err == nil && (q.open || q.finished != q.sealed) {
+		_, _ = q.Poll() // a fault shows again in release
+	}
+	q.Rest()
+	q.err = errClosed
+	return q.ctx.Do(q.res.release)
+}
