@@ -1,0 +1,44 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/goccl/goccl/net/tcpx/devmem"
+)
+
+func devmemCommand(_ context.Context, args []string) error {
+	flags := newFlags("devmem setup|undo IFNAME [FLAGS]",
+		"setup prepares a whole NIC for devmem TCP: it turns on header split and flow\n"+
+			"steering, and keeps the last receive queues out of RSS. undo restores what\n"+
+			"setup found. Both list their changes first, and may briefly interrupt traffic.")
+	opts := devmem.SetupOptions{Out: os.Stdout}
+	flags.IntVar(&opts.Queues, "queues", 0, "reserve `N` receive queues, at least one for each rank on the NIC (default half)")
+	flags.BoolVar(&opts.DryRun, "dry-run", false, "list the changes and make none")
+	flags.StringVar(&opts.StateDir, "state-dir", devmem.DefaultStateDir, "keep the earlier settings in `DIR`")
+	if err := parseFlags(flags, args); err != nil {
+		return err
+	}
+	if flags.NArg() != 2 {
+		return usagef("want setup or undo, and one interface")
+	}
+
+	var err error
+	switch action, ifname := flags.Arg(0), flags.Arg(1); {
+	case action != "setup" && action != "undo":
+		return usagef("unknown action %q: want setup or undo", action)
+	case action == "undo" && flags.Changed("queues"):
+		return usagef("--queues applies only to setup")
+	case flags.Changed("queues") && opts.Queues < 1:
+		return usagef("--queues must be at least 1, not %d", opts.Queues)
+	case action == "setup":
+		err = devmem.Setup(ifname, opts)
+	default:
+		err = devmem.Undo(ifname, opts)
+	}
+	if err == nil && opts.DryRun {
+		fmt.Println("This was a dry run: nothing was changed.")
+	}
+	return err
+}

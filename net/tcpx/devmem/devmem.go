@@ -1,0 +1,79 @@
+// Package devmem speaks the upstream Linux ABI of Device Memory TCP, with which
+// a NIC receives payload into a dma-buf and sends payload from one.
+//
+// It works on the descriptors of connected TCP sockets, which stay the caller's
+// to poll and to close. Recv, Release, Send and Reap neither wait nor allocate.
+// Functions that name an interface look for it in the network namespace of the
+// calling thread.
+package devmem
+
+import (
+	"errors"
+	"io"
+	"syscall"
+)
+
+var (
+	// ErrAgain means that the socket is not ready. It is EAGAIN.
+	ErrAgain error = syscall.EAGAIN
+
+	// ErrTokenLimit means that a Receiver reads no more until some of its
+	// fragments are released.
+	ErrTokenLimit = errors.New("devmem: too many fragments are held")
+
+	// ErrPoolFull means that a dma-buf is too small to serve one more socket.
+	ErrPoolFull = errors.New("devmem: the receive pool cannot take another socket")
+)
+
+// A Fragment is a run of received bytes, of any length and alignment.
+type Fragment struct {
+	Offset, Len int
+
+	// InDmabuf says that Offset counts from the start of the dma-buf, and that
+	// the fragment holds a token until it is released. Otherwise Offset counts
+	// from the start of the slice that Recv was given.
+	InDmabuf bool
+
+	token  uint32 // the kernel's name for the fragment, which it reuses
+	slot   uint32 // where the ledger keeps it
+	ticket uint64 // the ledger's name for it, which is never reused
+}
+
+// Stats counts what the sockets of one RX have received.
+type Stats struct {
+	DmabufBytes int64 // placed in the dma-buf
+	LinearBytes int64 // left by the NIC in the header buffer of a split packet
+	PlainBytes  int64 // in packets that were not steered, or not split
+
+	TokensTaken, TokensReturned int64
+}
+
+// RXOptions says how a dma-buf is shared out.
+type RXOptions struct {
+	// Sockets is how many sockets will be attached at once; 0 means 8. Each gets
+	// an equal share of the pool. A small pool takes fewer: see [RX.Capacity].
+	Sockets int
+
+	// Queues is the most receive queues to claim; 0 means 1.
+	Queues int
+}
+
+// A Finding is the result of checking one prerequisite.
+type Finding struct {
+	Name   string
+	OK     bool
+	Detail string
+	Fix    string // empty if OK
+}
+
+// DefaultStateDir is where [Setup] keeps a NIC's earlier settings. Like the
+// settings, it does not outlast a reboot.
+const DefaultStateDir = "/run/goccl"
+
+// SetupOptions are the options of [Setup] and [Undo].
+type SetupOptions struct {
+	Queues   int       // receive queues that Setup reserves; 0 means half of them
+	StateDir string    // empty means DefaultStateDir
+	DryRun   bool      // list the changes and make none
+	Out      io.Writer // is told the changes before they are made; may be nil
+}

@@ -1,0 +1,213 @@
+package devmem
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/goccl/goccl/internal/fault"
+)
+
+// An RX is a dma-buf bound to receive queues of one NIC, which use it as their
+// pool of pages. It is safe for concurrent use.
+type RX struct {
+	nic    *nic
+	pool   pool
+	queues []int
+	budget budget
+
+	dmabufBytes, linearBytes, plainBytes atomic.Int64
+	tokensTaken, tokensReturned          atomic.Int64
+
+	mu    sync.Mutex
+	rules map[*Receiver]rule // nil once closed
+}
+
+// BindRX binds a whole dma-buf of size bytes to free queues among those that
+// [Setup] has kept out of RSS. Processes that share a NIC get different queues.
+//
+// Bind a dma-buf for receiving only once: the kernel would let two bindings fill
+// the same pages. The caller may close dmabufFD afterwards.
+func BindRX(ifname string, dmabufFD, size int, opts RXOptions) (*RX, error) {
+	if opts.Sockets < 0 || opts.Queues < 0 {
+		return nil, onNIC(ifname, fault.Invalidf("negative count in %+v", opts))
+	}
+	if err := checkDmabuf(dmabufFD, size); err != nil {
+		return nil, onNIC(ifname, err)
+	}
+	n, err := openNIC(ifname)
+	if err != nil {
+		return nil, onNIC(ifname, err)
+	}
+	rx := &RX{nic: n, pool: pool{size: size}, rules: map[*Receiver]rule{}}
+	if err := rx.claim(dmabufFD, cmp.Or(opts.Queues, 1), cmp.Or(opts.Sockets, 8)); err != nil {
+		n.close()
+		return nil, onNIC(ifname, err)
+	}
+	return rx, nil
+}
+
+func (rx *RX) claim(dmabufFD, queues, sockets int) error {
+	n := rx.nic
+	if err := n.firstFailure(receiveChecks); err != nil {
+		return err
+	}
+	unlock, err := n.lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	rules, err := n.rules()
+	if err != nil {
+		return err
+	}
+	free, err := n.freeQueues(rules)
+	if err != nil {
+		return err
+	}
+	rx.queues = free[:min(queues, len(free))]
+
+	_, packets, err := n.rings()
+	if err != nil {
+		return err
+	}
+	page := os.Getpagesize()
+	posted := len(rx.queues) * packets * ((n.MTU + page - 1) / page * page)
+	if rx.budget, err = newBudget(rx.pool.size, posted, page, sockets); err != nil {
+		return err
+	}
+	if rx.pool.id, err = n.bind(cmdBindRX, dmabufFD, rx.queues); err != nil {
+		return fmt.Errorf("bind the dma-buf to queues %v: %w", rx.queues, err)
+	}
+	return n.deleteRules(leftovers(rules, rx.queues)...)
+}
+
+// freeQueues returns the reserved queues, at least one, that nobody has bound and
+// that no rule of another program steers to.
+func (n *nic) freeQueues(rules []rule) ([]int, error) {
+	spread, err := n.rss()
+	if err != nil {
+		return nil, err
+	}
+	busy, err := n.busyQueues()
+	if err != nil {
+		return nil, err
+	}
+	free := slices.DeleteFunc(spread.reserved(), func(q int) bool {
+		return busy[q] || slices.ContainsFunc(rules, func(r rule) bool { return r.steersTo(q) && !r.exact() })
+	})
+	if len(free) == 0 {
+		return nil, fmt.Errorf("all reserved queues (%s) are in use; reserve more with `goccl devmem setup %s --queues N`",
+			formatQueues(spread.reserved()), n.Name)
+	}
+	return free, nil
+}
+
+// Queues returns the receive queues that rx has claimed.
+func (rx *RX) Queues() []int { return slices.Clone(rx.queues) }
+
+// Capacity returns how many sockets can be attached at once.
+func (rx *RX) Capacity() int { return rx.budget.sockets }
+
+// Stats returns the totals of every socket that was ever attached.
+func (rx *RX) Stats() Stats {
+	return Stats{
+		DmabufBytes:    rx.dmabufBytes.Load(),
+		LinearBytes:    rx.linearBytes.Load(),
+		PlainBytes:     rx.plainBytes.Load(),
+		TokensReturned: rx.tokensReturned.Load(),
+		TokensTaken:    rx.tokensTaken.Load(),
+	}
+}
+
+// Attach steers a connected TCP socket into the dma-buf and fixes the size of its
+// receive buffer, which the caller must then leave alone. From then on only the
+// Receiver can read the socket. After an error, which is [ErrPoolFull] beyond
+// [RX.Capacity], it is still an ordinary socket.
+func (rx *RX) Attach(fd int) (*Receiver, error) {
+	r, err := rx.attach(fd)
+	return r, onNIC(rx.nic.Name, err)
+}
+
+func (rx *RX) attach(fd int) (*Receiver, error) {
+	remote, local, err := endpoints(fd)
+	if err != nil {
+		return nil, err
+	}
+	rx.mu.Lock()
+	defer rx.mu.Unlock()
+	if rx.rules == nil {
+		return nil, fault.ErrClosed
+	}
+	if len(rx.rules) == rx.budget.sockets {
+		return nil, fmt.Errorf("%w: its %d bytes serve %d", ErrPoolFull, rx.pool.size, rx.budget.sockets)
+	}
+	steer := flowRule(remote, local, rx.quietestQueue())
+	for _, other := range rx.rules {
+		if other.key == steer.key {
+			return nil, fault.Invalidf("the connection from %v is already attached", remote)
+		}
+	}
+	if err := rx.budget.limit(fd); err != nil {
+		return nil, err
+	}
+	unlock, err := rx.nic.lock()
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if steer, err = rx.nic.insertRule(steer); err != nil {
+		return nil, err
+	}
+	r := newReceiver(rx, fd)
+	rx.rules[r] = steer
+	return r, nil
+}
+
+func (rx *RX) quietestQueue() int {
+	flows := map[int]int{}
+	for _, r := range rx.rules {
+		flows[int(r.queue)]++
+	}
+	return slices.MinFunc(rx.queues, func(a, b int) int { return flows[a] - flows[b] })
+}
+
+func (rx *RX) detach(r *Receiver) error {
+	rx.mu.Lock()
+	defer rx.mu.Unlock()
+	steer, ok := rx.rules[r]
+	if !ok {
+		return nil
+	}
+	delete(rx.rules, r)
+	return onNIC(rx.nic.Name, rx.unsteer(steer))
+}
+
+func (rx *RX) unsteer(rules ...rule) error {
+	unlock, err := rx.nic.lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return rx.nic.deleteRules(rules...)
+}
+
+// Close removes the remaining steering rules and then unbinds the dma-buf.
+// Receivers that are still open go on with plain bytes, and the fragments that
+// they hold or have queued stay valid. Close may be repeated.
+func (rx *RX) Close() error {
+	rx.mu.Lock()
+	defer rx.mu.Unlock()
+	if rx.rules == nil {
+		return nil
+	}
+	err := rx.unsteer(slices.Collect(maps.Values(rx.rules))...)
+	rx.rules = nil
+	return onNIC(rx.nic.Name, errors.Join(err, rx.nic.close()))
+}
