@@ -73,12 +73,12 @@ func dial(t *testing.T, addr net.Addr) net.Conn {
 	return conn
 }
 
-func requireRefusal(t *testing.T, err error, want Reason) *Refusal {
+func requireRefusal(t *testing.T, err error, want Reason) Refusal {
 	t.Helper()
 	var refusal *Refusal
 	require.ErrorAs(t, err, &refusal)
 	require.Equal(t, want, refusal.Reason)
-	return refusal
+	return *refusal
 }
 
 func TestHandshakeLeavesTheStreamIntact(t *testing.T) {
@@ -138,7 +138,7 @@ func against(peerSays []byte) *handshake {
 
 func TestOtherVersion(t *testing.T) {
 	future := []byte("goccl\n\x01\x02 and a longer opening than today's")
-	assert.ErrorContains(t, requireRefusal(t, against(future).greet(testHello), WrongVersion), "1 here, 258 at the other end")
+	require.ErrorContains(t, against(future).greet(testHello), "versions differ: 1 here, 258 at the other end")
 
 	r := defaultRig(t)
 	conn := dial(t, r.addr)

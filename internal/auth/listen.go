@@ -62,19 +62,27 @@ func Listen(ip netip.Addr, ports PortRange) (*net.TCPListener, error) {
 
 func listenAt(ip netip.Addr, port uint16) (*net.TCPListener, error) {
 	if ip.IsValid() {
-		return listenTCP("tcp", ip, port)
+		return listenTCP("tcp", ip, port, nil)
 	}
-	// Name IPv6 outright: given no address, package net settles for IPv4 alone
-	// on a host that lacks 127.0.0.1.
-	l, err := listenTCP("tcp", netip.IPv6Unspecified(), port)
+	// Ask for an IPv6 socket outright: given a wildcard on "tcp", package net
+	// settles for IPv4 alone on a host that lacks 127.0.0.1.
+	l, err := listenTCP("tcp6", netip.IPv6Unspecified(), port, acceptIPv4Too)
 	if err != nil && !errors.Is(err, syscall.EADDRINUSE) {
-		return listenTCP("tcp4", netip.IPv4Unspecified(), port)
+		return listenTCP("tcp4", netip.IPv4Unspecified(), port, nil)
 	}
 	return l, err
 }
 
-func listenTCP(network string, ip netip.Addr, port uint16) (*net.TCPListener, error) {
-	var config net.ListenConfig
+func acceptIPv4Too(_, _ string, raw syscall.RawConn) error {
+	var err error
+	controlErr := raw.Control(func(fd uintptr) {
+		err = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_IPV6, syscall.IPV6_V6ONLY, 0)
+	})
+	return errors.Join(controlErr, err)
+}
+
+func listenTCP(network string, ip netip.Addr, port uint16, control func(_, _ string, raw syscall.RawConn) error) (*net.TCPListener, error) {
+	config := net.ListenConfig{Control: control}
 	config.SetMultipathTCP(false) // its sockets lack options that the data path sets
 	l, err := config.Listen(context.Background(), network, netip.AddrPortFrom(ip, port).String())
 	if err != nil {

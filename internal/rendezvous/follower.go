@@ -94,7 +94,7 @@ func (f *follower) attempt(ctx context.Context) (*Job, error) {
 		f.cfg.Logger.Debug("lost the stream to rank 0", "reason", err)
 		return nil, nil
 	}
-	return f.conclude(answer, ipOf(conn.RemoteAddr()))
+	return f.conclude(ctx, answer, ipOf(conn.RemoteAddr()).Zone())
 }
 
 // judgeDial returns an error if dialling again is of no use.
@@ -131,14 +131,14 @@ func awaitAnswer(conn net.Conn) (frame, error) {
 	}
 }
 
-func (f *follower) conclude(answer frame, seedIP netip.Addr) (*Job, error) {
+func (f *follower) conclude(ctx context.Context, answer frame, zone string) (*Job, error) {
 	switch answer.kind {
 	case kindRoster:
 		sheet, err := decodeSheet(answer.body)
 		if err != nil || len(sheet.listings) != f.cfg.Size {
 			return nil, errMalformed
 		}
-		return &Job{Roster: sheet.seenFrom(seedIP)}, nil
+		return &Job{Roster: sheet.roster(zone)}, nil
 	case kindFormed:
 		f.hear(report{0, fmt.Sprintf("the job at seed %v had already formed: either rank %d is a duplicate, "+
 			"or rank 0 has not closed the previous job and joined again", f.seed, f.cfg.Rank)})
@@ -152,6 +152,8 @@ func (f *follower) conclude(answer frame, seedIP netip.Addr) (*Job, error) {
 		return nil, problem.mismatch()
 	case answer.kind == kindTimeout:
 		return nil, problem.timedOut(timeoutError{})
+	case ctx.Err() == nil: // not the answer to a withdrawal
+		problem = report{0, "rank 0 came and left, at which time: " + problem.text}
 	}
 	f.hear(problem)
 	return nil, nil

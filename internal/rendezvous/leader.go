@@ -25,6 +25,9 @@ const (
 	// lingerTime is how long rank 0 stays after a mismatch, to tell ranks that
 	// have yet to arrive.
 	lingerTime = 2 * time.Second
+	// busyPortTime is how long rank 0 waits for the seed port. A process that is
+	// exiting, or a child between fork and exec, can hold it for a moment.
+	busyPortTime = time.Second
 	// rivalCheckDelay spares a job that forms promptly the look for a second rank 0.
 	rivalCheckDelay = time.Second
 	// spareDescriptors is what rank 0 needs beyond one stream for each rank.
@@ -47,9 +50,9 @@ func lead(ctx context.Context, cfg Config, seed seed) (*Job, error) {
 		return nil, err
 	}
 	l := &leader{cfg: cfg, seed: seed, token: rand.Uint64(), tellings: newTellings(cfg.Size)}
-	listener, bind, err := seed.listen()
+	listener, bind, err := l.takeSeedPort(ctx)
 	if err != nil {
-		return nil, l.explainListen(ctx, err)
+		return nil, err
 	}
 	if err := l.prepare(bind); err != nil {
 		listener.Close()
@@ -74,17 +77,26 @@ func checkDescriptors(size int) error {
 	return nil
 }
 
-func (l *leader) explainListen(ctx context.Context, err error) error {
-	if !errors.Is(err, syscall.EADDRINUSE) {
-		return fmt.Errorf("listen at seed %v: %w", l.seed, err)
-	}
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+// takeSeedPort listens at the seed, and returns the address bound as seed.listen does.
+func (l *leader) takeSeedPort(ctx context.Context) (net.Listener, netip.Addr, error) {
+	patience, cancel := context.WithTimeout(ctx, busyPortTime)
 	defer cancel()
-	if problem, found := l.findRival(ctx); found {
-		return problem.mismatch()
+	listener, bind, err := l.seed.listen()
+	if errors.Is(err, syscall.EADDRINUSE) {
+		if problem, found := l.findRival(patience); found {
+			return nil, bind, problem.mismatch()
+		}
 	}
-	return fmt.Errorf("rank 0 cannot listen at seed %v: %w; end the program or job that holds the port, or choose another in GOCCL_SEED",
-		l.seed, syscall.EADDRINUSE)
+	for errors.Is(err, syscall.EADDRINUSE) && sleep(patience, busyPortTime/50) {
+		listener, bind, err = l.seed.listen()
+	}
+	if errors.Is(err, syscall.EADDRINUSE) {
+		err = fmt.Errorf("%w; end the program or job that holds the port, or choose another in GOCCL_SEED", syscall.EADDRINUSE)
+	}
+	if err != nil {
+		return nil, bind, errors.Join(ctx.Err(), fmt.Errorf("rank 0 cannot listen at seed %v: %w", l.seed, err))
+	}
+	return listener, bind, nil
 }
 
 // findRival claims rank 0 at the seed. Another rank 0 of this job that is
@@ -140,12 +152,10 @@ func (l *leader) serve(listener net.Listener) (stop func() error) {
 // gather waits for the outcome and for the guests to have it.
 func (l *leader) gather(ctx context.Context) (Roster, error) {
 	l.awaitOutcome(ctx)
-	for _, g := range l.table.guests() {
-		<-g.gone
-	}
-	switch o := l.table.outcome; o.frame.kind {
+	l.awaitDelivery(ctx)
+	switch o := l.table.outcome; o.kind {
 	case kindRoster:
-		return o.sheet.seenFrom(o.sheet.home), nil
+		return o.sheet.roster(o.sheet.home.Zone()), nil
 	case kindMismatch:
 		select {
 		case <-l.tellings.complete:
@@ -176,6 +186,27 @@ func (l *leader) awaitOutcome(ctx context.Context) {
 	}
 }
 
+// awaitDelivery waits until the outcome has been written to each seated guest.
+// When ctx ends, that gets a moment more.
+func (l *leader) awaitDelivery(ctx context.Context) {
+	var overtime <-chan time.Time
+	for _, g := range l.table.guests() {
+		select {
+		case <-g.gone:
+			continue
+		case <-ctx.Done():
+		}
+		if overtime == nil {
+			overtime = time.After(withdrawTimeout)
+		}
+		select {
+		case <-g.gone:
+		case <-overtime:
+			return
+		}
+	}
+}
+
 func (l *leader) rejected(remote net.Addr, reason error) {
 	if l.cfg.Rejected != nil {
 		l.cfg.Rejected(remote, reason)
@@ -197,7 +228,7 @@ func (l *leader) handle(ctx context.Context, conn net.Conn, hello auth.Hello) {
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	switch {
 	case hello.From == toolRank && l.table.decided.Err() != nil:
-		reply(conn, l.table.outcome.frame)
+		reply(conn, l.table.outcome.frameFor(conn))
 	case hello.From == toolRank:
 		reply(conn, l.table.missing(0).frame(kindMissing))
 	case hello.Token != l.token: // not our own findRival
@@ -224,12 +255,12 @@ func (l *leader) receive(g *guest) {
 		return
 	}
 	switch o := l.table.outcome; {
-	case o.frame.kind == kindRoster && !seated:
+	case o.kind == kindRoster && !seated:
 		reply(g.conn, frame{kind: kindFormed})
-	case o.frame.kind == kindMismatch:
-		l.tellings.tell(g.rank, func() { reply(g.conn, o.frame) })
+	case o.kind == kindMismatch:
+		l.tellings.tell(g.rank, func() { reply(g.conn, o.frameFor(g.conn)) })
 	default:
-		reply(g.conn, o.frame)
+		reply(g.conn, o.frameFor(g.conn))
 	}
 }
 

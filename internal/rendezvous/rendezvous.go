@@ -170,7 +170,7 @@ func fetch(ctx context.Context, seed seed, creds auth.Credentials) (Roster, erro
 	}
 	if answer.kind == kindRoster {
 		sheet, err := decodeSheet(answer.body)
-		return sheet.seenFrom(ipOf(conn.RemoteAddr())), err
+		return sheet.roster(ipOf(conn.RemoteAddr()).Zone()), err
 	}
 	problem, err := decodeReport(answer.body)
 	if err != nil {

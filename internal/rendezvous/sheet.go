@@ -10,35 +10,40 @@ type listing struct {
 	// ip is the address from which the rank reaches the seed. It is the zero Addr
 	// for a rank that listens on every address of rank 0's own host: such a rank
 	// may have come over loopback or a bridge that other hosts cannot use, so
-	// each reader fills in an address of that host that works for it.
+	// the sheet's home stands in.
 	ip   netip.Addr
 	port uint16
 	card []byte
 }
 
-// A sheet is the roster as it travels, the same for all ranks.
+// A sheet is the roster as it travels.
 type sheet struct {
 	id [16]byte
-	// home is an address of rank 0's host: one that other hosts have reached it
-	// at, if the job has any.
+	// home is an address of rank 0's host, and the one part that differs between
+	// readers: the address at which the reader's stream arrived or, for a reader on
+	// that host, one at which other hosts' streams did.
 	home     netip.Addr
 	listings []listing
 }
 
-// seenFrom returns the roster for a reader that reaches the seed at seedIP.
-func (s sheet) seenFrom(seedIP netip.Addr) Roster {
-	home := seedIP
-	if seedIP.IsLoopback() {
-		home = s.home
+// frameFor returns the sheet for the reader at the other end of conn.
+func (s sheet) frameFor(conn net.Conn) frame {
+	if !withinHost(conn) {
+		s.home = ipOf(conn.LocalAddr())
 	}
+	return frame{kindRoster, s.encode()}
+}
+
+// roster completes the addresses. zone names the reader's NIC for link-local ones.
+func (s sheet) roster(zone string) Roster {
 	members := make([]Member, len(s.listings))
 	for rank, l := range s.listings {
 		ip := l.ip
 		if !ip.IsValid() {
-			ip = home
+			ip = s.home
 		}
 		if ip.IsLinkLocalUnicast() {
-			ip = ip.WithZone(seedIP.Zone()) // a zone names one of the reader's own NICs
+			ip = ip.WithZone(zone)
 		}
 		members[rank] = Member{Addr: netip.AddrPortFrom(ip, l.port), Card: l.card}
 	}

@@ -44,9 +44,16 @@ type table struct {
 
 // An outcome is how a rendezvous ended. It does not change once it is decided.
 type outcome struct {
-	frame   frame // for every seated guest
-	sheet   sheet // with kindRoster
-	problem report
+	kind    kind
+	sheet   sheet  // with kindRoster
+	problem report // with the other kinds
+}
+
+func (o outcome) frameFor(conn net.Conn) frame {
+	if o.kind == kindRoster {
+		return o.sheet.frameFor(conn)
+	}
+	return o.problem.frame(o.kind)
 }
 
 func newTable(c claim, own listing) *table {
@@ -131,11 +138,11 @@ func (t *table) formIfComplete() {
 			"rank %d has a loopback seed and listens on loopback only, but rank %d is on another host", confined, remote)}))
 		return
 	}
-	t.settle(outcome{frame: frame{kindRoster, s.encode()}, sheet: s})
+	t.settle(outcome{kind: kindRoster, sheet: s})
 }
 
 func failure(k kind, problem report) outcome {
-	return outcome{frame: problem.frame(k), problem: problem}
+	return outcome{kind: k, problem: problem}
 }
 
 func (t *table) settle(o outcome) {
