@@ -43,7 +43,7 @@ func (b budget) limit(fd int) error {
 		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, half)
 	}
 	if err == nil {
-		// A fixed buffer ends the tuning that would have raised the window from its initial size.
+		// A fixed buffer ends autotuning, so the window might otherwise keep its initial limit.
 		err = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP, half)
 	}
 	if err != nil {
