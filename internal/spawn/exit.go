@@ -32,7 +32,7 @@ func (e *ExitError) ExitCode() int {
 	return e.Status.ExitStatus()
 }
 
-// An Interrupt, as the cause of a cancelled context, makes Run pass that signal
+// An Interrupt is a cause for cancelling a context that makes Run pass its signal
 // to the ranks instead of SIGTERM.
 type Interrupt struct{ Signal syscall.Signal }
 

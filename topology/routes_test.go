@@ -1,0 +1,87 @@
+package topology
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// endpoints reads words such as "eth0=10.0.0.1/24"; a leading "?" marks a spare.
+func endpoints(text string) []Endpoint {
+	var all []Endpoint
+	for word := range strings.FieldsSeq(text) {
+		word, spare := strings.CutPrefix(word, "?")
+		name, addr, _ := strings.Cut(word, "=")
+		all = append(all, Endpoint{Name: name, Addr: netip.MustParsePrefix(addr), Local: !spare})
+	}
+	return all
+}
+
+// describe writes a route as "from>to", with "!" if it binds.
+func describe(routes []Route) string {
+	var words []string
+	for _, r := range routes {
+		word := r.From.Name + ">" + r.To.Name
+		if r.Bind {
+			word += "!"
+		}
+		words = append(words, word)
+	}
+	return strings.Join(words, " ")
+}
+
+func TestRoutes(t *testing.T) {
+	for name, c := range map[string]struct{ mine, theirs, want string }{
+		"subnets beat names":   {"a=10.1.0.1/24 b=10.2.0.1/24", "a=10.2.0.2/24 b=10.1.0.2/24", "a>b b>a"},
+		"one subnet":           {"a=10.0.0.1/24 b=10.0.0.2/24", "c=10.0.0.3/24 d=10.0.0.4/24", "a>c! b>d!"},
+		"one subnet, by name":  {"a=10.0.0.1/24 b=10.0.0.2/24", "b=10.0.0.3/24 a=10.0.0.4/24", "a>a! b>b!"},
+		"two NICs to one":      {"a=10.0.0.1/24 b=10.0.0.2/24", "c=10.0.0.3/24", "a>c! b>c!"},
+		"two NICs to four":     {"a=10.0.0.1/24 b=10.0.0.2/24", "c=10.0.0.3/24 d=10.0.0.4/24 e=10.0.0.5/24 f=10.0.0.6/24", "a>c! a>e! b>d! b>f!"},
+		"one link of two":      {"a=10.1.0.1/24 b=10.2.0.1/24", "a=10.1.0.2/24 b=10.3.0.2/24", "a>a"},
+		"unconnected":          {"a=10.1.0.1/24", "a=10.2.0.2/24", ""},
+		"spares alone":         {"a=10.1.0.1/24 ?v=10.9.0.1/24", "a=10.2.0.2/24 ?w=10.9.0.2/24", "v>w"},
+		"/32 by name":          {"a=10.1.0.1/32 b=10.2.0.1/32", "b=10.2.0.2/32 a=10.1.0.2/32", "a>a! b>b!"},
+		"/32 by order":         {"a=10.1.0.1/32 b=10.2.0.1/32", "c=10.1.0.2/32 d=10.2.0.2/32", "a>c! b>d!"},
+		"one /32":              {"a=10.1.0.1/32", "a=10.1.0.2/32", "a>a"},
+		"an address on both":   {"br=172.17.0.1/16 a=10.1.0.1/24", "br=172.17.0.1/16 x=172.17.0.2/16 a=10.1.0.2/24", "a>a"},
+		"loopback":             {"lo=127.0.0.1/8", "lo=127.0.0.2/8", ""},
+		"dual stack":           {"a=10.1.0.1/24 a=fd00::1/64", "a=10.1.0.2/24 a=fd00::2/64", "a>a"},
+		"IPv6 only":            {"a=10.1.0.1/24 a=fd01::1/64 b=fd02::1/64", "c=fd01::2/64 d=fd02::2/64", "a>c b>d"},
+		"families do not meet": {"a=10.1.0.1/32", "a=fd00::2/128", ""},
+		"no NICs":              {"a=10.1.0.1/24", "", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			mine, theirs := endpoints(c.mine), endpoints(c.theirs)
+			routes := Routes(mine, theirs, false)
+			assert.Equal(t, c.want, describe(routes))
+			assert.Len(t, Routes(theirs, mine, false), len(routes), "the way back")
+			assert.Empty(t, Routes(mine, theirs, true))
+		})
+	}
+}
+
+func TestRoutesBetweenA3Hosts(t *testing.T) {
+	for bits, bind := range map[int]string{24: "", 32: "!"} {
+		between := func(myGPU, theirGPU string) string {
+			mine := selectFrom(t, a3High(2, bits), myGPU, "10.0.0.2", "")
+			theirs := selectFrom(t, a3High(3, bits), theirGPU, "10.0.0.3", "")
+			return describe(Routes(mine.Endpoints(), theirs.Endpoints(), false))
+		}
+		assert.Equal(t, strings.ReplaceAll("eth1>eth1! eth2>eth2!", "!", bind), between("0000:04:00.0", "0000:0b:00.0"))
+		assert.Equal(t, strings.ReplaceAll("eth1>eth1! eth2>eth2! eth3>eth3! eth4>eth4!", "!", bind), between("0000:04:00.0", "0000:84:00.0"))
+	}
+}
+
+func TestRoutesOfNamedNICs(t *testing.T) {
+	f := newFixture()
+	f.virtual("a", "10.0.0.1/24")
+	f.virtual("b", "10.0.0.2/24", "10.0.0.3/24")
+	f.virtual("c", "10.1.0.1/24")
+	named := func(list string) []Endpoint { return selectFrom(t, f, "", "", list).Endpoints() }
+	assert.Len(t, named("b"), 1)
+	assert.Equal(t, "b>x!", describe(Routes(named("b"), endpoints("x=10.0.0.9/24"), false)), "a NIC left out still draws the traffic")
+	assert.Equal(t, "c>x", describe(Routes(named("c"), endpoints("x=10.7.0.9/24"), false)), "named NICs are taken to be routed")
+	assert.Empty(t, Routes(named("^a,b"), endpoints("x=10.7.0.9/24"), false))
+}
