@@ -55,17 +55,12 @@ func beRank(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := communicate(id); err != nil {
-		return err
-	}
 	report, err := json.Marshal(id)
 	if err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, fmt.Sprintf("%03d", id.Rank)), report, 0o600)
 }
-
-func communicate(launcher.Identity) error { return nil }
 
 // launch runs the scripts side by side, with $PROGRAM as the rank, and returns
 // the ranks' identities in order.
