@@ -15,7 +15,7 @@ import (
 
 const (
 	// withdrawTimeout is how long a rank that gives up waits to hear who is missing.
-	withdrawTimeout = 500 * time.Millisecond
+	withdrawTimeout = time.Second
 	// handoverTime is how long the seed port may belong to someone else, such as
 	// the job before this one, before that is an error.
 	handoverTime = 2 * time.Second

@@ -201,7 +201,11 @@ func TestIPv6Only(t *testing.T) {
 	} {
 		prefix := want[:len("fd00::")]
 		a, b := twoHosts(t, prefix+"1/64", prefix+"2/64")
-		for _, h := range []*netns.Host{a, b} {
+		for i, h := range []*netns.Host{a, b} {
+			if prefix == "fe80::" { // keep the kernel's own link-local address out of the result
+				h.Run("ip", "address", "flush", "dev", "eth0")
+				h.Run("ip", "address", "add", fmt.Sprintf("fe80::%d/64", i+1), "dev", "eth0", "nodad")
+			}
 			h.Run("ip", "address", "delete", "127.0.0.1/8", "dev", "lo")
 		}
 		views := agreedHosts(t,

@@ -143,7 +143,6 @@ func awaitStatus(t *testing.T, seed, text string) {
 }
 
 func TestJoinInAnyOrder(t *testing.T) {
-	t.Parallel()
 	for _, size := range []int{1, 2, 5, 140} { // 140 is beyond memberlist's concurrent exchanges
 		cfgs := configs(freeSeed(t), size)
 		others := startAll(t, cfgs[1:]...)
@@ -208,6 +207,7 @@ func TestFollowerTimeout(t *testing.T) {
 	cfgs[1].Timeout = 2 * time.Second
 	requireFailed(t, fault.ErrPeerLost, "missing rank 0", start(t, cfgs[1]))
 	start(t, cfgs[0])
+	awaitStatus(t, cfgs[0].Seed, "missing ranks 1-3")
 	requireFailed(t, fault.ErrPeerLost, "timed out after 2s: missing ranks 2-3 of 4", start(t, cfgs[1]))
 }
 
