@@ -1,0 +1,129 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestMain(m *testing.M) {
+	log.SetOutput(io.Discard)
+	os.Exit(m.Run())
+}
+
+// steady returns a setting that takes the given µs at each size.
+func steady(name string, us map[int]float64) setting {
+	return setting{name: name, limit: time.Minute, run: func(_ context.Context, j job) (samples []sample, _ error) {
+		for _, size := range j.sizes {
+			samples = append(samples, sample{Bytes: size, RoundsUs: slices.Repeat([]float64{us[size]}, j.rounds)})
+		}
+		return samples, nil
+	}}
+}
+
+var (
+	testSizes = []int{8, kib}
+	testGoccl = contestant{name: subject, ours: true, settings: []setting{steady("", map[int]float64{8: 1, kib: 10})}}
+	testPeer  = contestant{name: "peer", settings: []setting{
+		steady("small", map[int]float64{8: 4, kib: 90}), steady("large", map[int]float64{8: 7, kib: 10}),
+	}}
+)
+
+func runRace(t *testing.T, earlier RowResult, contestants ...contestant) RowResult {
+	r := race{suite: suite{passes: 3, rounds: 3, dropAbove: 2.5}, row: row{sizes: testSizes, contestants: contestants}, earlier: earlier}
+	return r.run(t.Context())
+}
+
+func TestPeerGetsItsBestSettingForEachSize(t *testing.T) {
+	hopeless := contestant{name: "hopeless", settings: []setting{steady("", map[int]float64{8: 5, kib: 500})}}
+	result := runRace(t, RowResult{}, testGoccl, testPeer, hopeless)
+	peer := result.entry("peer")
+	assert.Equal(t, "small", peer.cell(8).Setting)
+	assert.Equal(t, "large", peer.cell(kib).Setting)
+	assert.Len(t, peer.cell(8).RoundsUs, 9, "the trial's rounds do not count")
+	assert.False(t, result.entry("hopeless").cell(8).TrialOnly)
+	assert.True(t, result.entry("hopeless").cell(kib).TrialOnly)
+
+	peer.cell(8).Setting = "large"
+	again := runRace(t, result, testGoccl, testPeer)
+	assert.InDelta(t, 7, again.entry("peer").cell(8).TimeUs, 0, "an earlier choice replaces the trial")
+}
+
+func TestVerdicts(t *testing.T) {
+	result := runRace(t, RowResult{}, testGoccl, testPeer) // speed-ups of 4 and 1
+	for _, c := range []struct {
+		target
+		sizes   []int
+		outcome string
+	}{
+		{target{[]string{"peer"}, 8, mib, 1.9, 1}, testSizes, pass},
+		{target{[]string{"peer"}, 8, mib, 2.1, 1}, testSizes, miss},
+		{target{[]string{"peer"}, 8, mib, 1.9, 1.1}, testSizes, miss},
+		{target{[]string{"peer"}, 8, 8, 0, 4}, testSizes, pass},
+		{target{nil, kib, kib, 0, 0.1}, testSizes, pass},
+		{target{nil, kib, kib, 0, 0.11}, testSizes, miss},
+		{target{[]string{"peer"}, 8, mib, 1, 1}, []int{8, kib, mib}, incomplete},
+		{target{[]string{"peer", "absent"}, 8, mib, 1, 1}, testSizes, incomplete},
+	} {
+		assert.Equal(t, c.outcome, result.judge(c.target, c.sizes).Outcome, "%+v", c)
+	}
+}
+
+func TestFailuresLoseNobodyElsesResults(t *testing.T) {
+	contestantThat := func(name string, samples []sample, err error) contestant {
+		run := func(context.Context, job) ([]sample, error) { return samples, err }
+		return contestant{name: name, settings: []setting{{limit: time.Minute, run: run}}}
+	}
+	result := runRace(t, RowResult{}, contestantThat("crashes", nil, errors.New("boom")),
+		contestantThat("lies", []sample{{Bytes: 8, Wrong: 1, RoundsUs: []float64{0.1}}}, nil), testGoccl, testPeer)
+	assert.Empty(t, result.entry("lies").Cells)
+	assert.Len(t, result.entry("peer").Cells, 2)
+
+	results := Results{Format: formatVersion, Rows: []RowResult{result}}
+	require.ErrorContains(t, failures(results), "crashes failed")
+	require.ErrorContains(t, failures(results), "lies failed")
+	stem := filepath.Join(t.TempDir(), "host")
+	require.NoError(t, save(stem, results))
+	table, err := os.ReadFile(stem + ".md")
+	require.NoError(t, err)
+	assert.Contains(t, string(table), "| peer | 4.00 | 10.0 |")
+	assert.Contains(t, string(table), "1 wrong elements at 8 B")
+	assert.FileExists(t, stem+".png")
+	saved, err := readEarlier(stem + ".json")
+	require.NoError(t, err)
+	assert.Equal(t, result, saved[""])
+}
+
+func TestStoppedPeerKeepsWhatItPrinted(t *testing.T) {
+	ctx, cancel := context.WithTimeoutCause(t.Context(), time.Second, errTooSlow)
+	defer cancel()
+	samples, err := runPeer(ctx, job{}, nil, []string{"sh", "-c", "echo noise; echo result 8 0 1.5 2; sleep 600 & wait"})
+	require.ErrorIs(t, err, errTooSlow)
+	assert.Equal(t, []sample{{Bytes: 8, RoundsUs: []float64{1.5, 2}}}, samples)
+}
+
+func TestSelection(t *testing.T) {
+	o, err := parseOptions([]string{"host", "--rows", "2-shm", "--only", "go*", "--sizes", "1m,8"})
+	require.NoError(t, err)
+	rows, err := o.apply(hostSuite(&tools{}).rows)
+	require.NoError(t, err)
+	require.Len(t, rows, 3)
+	assert.Equal(t, []int{8, mib}, rows[0].sizes)
+	assert.Len(t, rows[0].contestants, 1)
+
+	_, err = selection{rows: []string{"typo"}}.apply(gpuSuite(&tools{}).rows)
+	require.ErrorContains(t, err, "ipc: goccl")
+	for _, size := range []string{"", "K", "7", "-8", "8KK"} {
+		_, err := parseSizes([]string{size})
+		assert.Error(t, err, size)
+	}
+}

@@ -1,0 +1,193 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	hostLimit = 20 * time.Second
+	// MPICH never yields, so with more ranks than cores every message costs a time slice.
+	spinningLimit = 3 * time.Second
+)
+
+// A placement is the conditions that peers' settings depend on.
+type placement struct {
+	op      string
+	tcp     bool
+	crowded bool // ranks outnumber cores
+}
+
+func hostSuite(t *tools) suite {
+	s := suite{passes: 3, rounds: 3, roundTime: 10 * time.Millisecond, dropAbove: 2.5}
+	for _, r := range []struct {
+		op, title      string
+		ranks          int
+		tcp            bool
+		geomean, floor float64
+	}{
+		{"all_reduce", "AllReduce", 2, true, 1.3, 1.0},
+		{"all_reduce", "AllReduce", 2, false, 1.5, 0.9},
+		{"all_reduce", "AllReduce", 4, true, 1.2, 0.8},
+		{"all_reduce", "AllReduce", 4, false, 1.2, 0.8},
+		{"all_gather", "AllGather", 2, true, 1.0, 0.8},
+		{"all_gather", "AllGather", 2, false, 1.0, 0.8},
+		{"pingpong", "Ping-pong", 2, true, 1.0, 0.8},
+		{"pingpong", "Ping-pong", 2, false, 1.0, 0.8},
+	} {
+		p := placement{op: r.op, tcp: r.tcp, crowded: r.ranks > runtime.NumCPU()}
+		short, long, transport, peers := "shm", "shared memory", "auto", []contestant{t.openMPI(p), t.mpich(p)}
+		if r.tcp {
+			short, long, transport, peers = "tcp", "TCP", "tcpx", append(peers, t.gloo(p))
+		}
+		goal := target{minBytes: 8, maxBytes: 64 * mib, geomean: r.geomean, floor: r.floor}
+		for _, peer := range peers {
+			goal.against = append(goal.against, peer.name)
+		}
+		ours := t.goccl(subject, hostLimit, []string{"GOCCL_TRANSPORT=" + transport}, "-np")
+		s.rows = append(s.rows, row{
+			name:  fmt.Sprintf("%s-%d-%s", r.op, r.ranks, short),
+			title: fmt.Sprintf("%s, %d ranks, %s", r.title, r.ranks, long),
+			op:    r.op, ranks: r.ranks, sizes: []int{8, kib, 64 * kib, mib, 16 * mib, 64 * mib},
+			contestants: append([]contestant{ours}, peers...), targets: []target{goal},
+		})
+	}
+	return s
+}
+
+// mpiSetting runs an MPI program. The options that matter are the setting's name.
+func (t *tools) mpiSetting(flavour, always, options string, limit time.Duration) setting {
+	return setting{name: options, limit: limit, run: func(ctx context.Context, j job) ([]sample, error) {
+		command := slices.Concat([]string{"mpirun." + flavour, "-np", strconv.Itoa(j.ranks)},
+			strings.Fields(always+" "+options), []string{t.program(flavour)})
+		return runPeer(ctx, j, nil, command)
+	}}
+}
+
+func (t *tools) prepareMPI(flavour string, packages ...string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if err := install(ctx, packages, "/usr/bin/mpirun."+flavour, "/usr/bin/mpicxx."+flavour, "/usr/bin/g++"); err != nil {
+			return err
+		}
+		return t.compile(ctx, flavour, "mpicxx."+flavour, "mpi.cc", "-march=native")
+	}
+}
+
+func (t *tools) openMPI(p placement) contestant {
+	const (
+		always = "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo " +
+			"--mca pml_ucx_tls any --mca pml_ucx_devices any"
+		ucx = "--mca pml ucx --mca btl self "
+		ob1 = "--mca pml ob1 "
+	)
+	choices := []string{
+		ucx + "-x UCX_TLS=sm,self",
+		ob1 + "--mca btl self,vader --mca btl_vader_single_copy_mechanism cma",
+		ob1 + "--mca btl self,vader --mca btl_vader_single_copy_mechanism none",
+	}
+	if p.tcp {
+		choices = []string{
+			ob1 + "--mca btl self,tcp",
+			ob1 + "--mca btl self,tcp --mca btl_tcp_eager_limit 2097152 --mca btl_tcp_max_send_size 2097152",
+			ucx + "-x UCX_TLS=tcp,self -x UCX_NET_DEVICES=lo",
+		}
+	}
+	if p.op == "all_reduce" { // algorithm 5 is the segmented ring
+		choices = append(choices, choices[0]+" --mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm 5")
+	}
+	binding := " --bind-to hwthread"
+	if p.crowded {
+		binding = " --bind-to hwthread:overload-allowed --mca mpi_yield_when_idle 1"
+	}
+	c := contestant{name: "openmpi", prepare: t.prepareMPI("openmpi", "openmpi-bin", "libopenmpi-dev", "g++")}
+	for _, options := range choices {
+		c.settings = append(c.settings, t.mpiSetting("openmpi", always, options+binding, hostLimit))
+	}
+	if p.crowded {
+		c.settings = append(c.settings, t.mpiSetting("openmpi", always, choices[0]+" --bind-to none --mca mpi_yield_when_idle 1", hostLimit))
+	}
+	return c
+}
+
+func (t *tools) mpich(p placement) contestant {
+	// Debian's MPICH runs on UCX. NOLOCAL keeps its own shared memory out of the TCP rows.
+	options := "-genv UCX_TLS sm,self"
+	if p.tcp {
+		options = "-genv UCX_TLS tcp,self -genv UCX_NET_DEVICES lo -genv MPIR_CVAR_NOLOCAL 1"
+	}
+	const always = "-hosts 127.0.0.1"
+	c := contestant{name: "mpich", prepare: t.prepareMPI("mpich", "mpich", "libmpich-dev", "g++")}
+	if p.crowded {
+		c.settings = []setting{t.mpiSetting("mpich", always, options, spinningLimit)}
+		return c
+	}
+	options += " -bind-to hwthread"
+	c.settings = []setting{t.mpiSetting("mpich", always, options, hostLimit)}
+	if p.tcp {
+		c.settings = append(c.settings, t.mpiSetting("mpich", always, options+" -genv UCX_TCP_TX_SEG_SIZE 256k -genv UCX_TCP_RX_SEG_SIZE 256k", hostLimit))
+	}
+	return c
+}
+
+func (t *tools) gloo(p placement) contestant {
+	c := contestant{name: "gloo", prepare: func(ctx context.Context) error {
+		if err := install(ctx, []string{"libgloo-dev", "g++"}, "/usr/include/gloo", "/usr/bin/g++"); err != nil {
+			return err
+		}
+		return t.compile(ctx, "gloo", "g++", "gloo.cc", "-march=native", "-lgloo", "-pthread")
+	}}
+	add := func(algorithm, mode string, maxBytes int) {
+		c.settings = append(c.settings, setting{
+			name: algorithm + ", " + mode, maxBytes: maxBytes, limit: hostLimit,
+			run: func(ctx context.Context, j job) ([]sample, error) {
+				return runPeer(ctx, j, []string{"TMPDIR=" + t.scratch}, []string{t.program("gloo")}, strconv.Itoa(j.ranks), algorithm, mode)
+			},
+		})
+	}
+	// Without the I/O thread, ranks that both send more than a socket holds wait for each other for ever.
+	const fitsSocket = mib
+	mode := "polling"
+	if p.crowded {
+		mode = "blocking"
+	}
+	switch p.op {
+	case "pingpong":
+		add("bound", mode, 0)
+		add("bound", "threaded", 0)
+	case "all_reduce":
+		add("halving", mode, fitsSocket)
+		add("chunked", "threaded", 0)
+		fallthrough
+	default:
+		add("ring", mode, fitsSocket)
+		add("function", "threaded", 0)
+	}
+	return c
+}
+
+// install gets Debian packages, unless the files are already there.
+func install(ctx context.Context, packages []string, files ...string) error {
+	if !slices.ContainsFunc(files, func(file string) bool { _, err := os.Stat(file); return err != nil }) {
+		return nil
+	}
+	if _, err := exec.LookPath("apt-get"); err != nil || os.Geteuid() != 0 {
+		return fmt.Errorf("not installed; on Debian: sudo apt-get install %s", strings.Join(packages, " "))
+	}
+	log.Printf("installing %s", strings.Join(packages, " "))
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	if _, err := execute(ctx, nil, "apt-get", "update"); err != nil {
+		return err
+	}
+	_, err := execute(ctx, []string{"DEBIAN_FRONTEND=noninteractive"},
+		append([]string{"apt-get", "install", "-y", "--no-install-recommends"}, packages...)...)
+	return err
+}

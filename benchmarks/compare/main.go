@@ -1,0 +1,175 @@
+// Command compare times goccl beside other libraries, by one method and in one
+// run, and judges the results against goccl's targets.
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+var suites = map[string]func(*tools) suite{"host": hostSuite, "gpu": gpuSuite}
+
+type options struct {
+	suite, goccl, out, earlier string
+	selection
+	passes, rounds int
+	timeout        time.Duration
+}
+
+func main() {
+	log.SetFlags(log.Ltime)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	opts, err := parseOptions(os.Args[1:])
+	if err == nil {
+		err = compare(ctx, opts)
+	}
+	if err != nil && !errors.Is(err, pflag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "compare:", err)
+		os.Exit(1)
+	}
+}
+
+func parseOptions(args []string) (o options, err error) {
+	flags := pflag.NewFlagSet("compare host|gpu", pflag.ContinueOnError)
+	flags.StringVar(&o.goccl, "goccl", "goccl", "the goccl command")
+	flags.StringVar(&o.out, "out", "build/compare", "folder for the results and the peers' programs")
+	flags.StringSliceVar(&o.rows, "rows", nil, "only rows whose names contain one of these, such as all_reduce-2,pingpong-2-shm")
+	flags.StringSliceVar(&o.contestants, "only", nil, "only contestants whose names match one of these patterns, such as 'goccl*,openmpi'")
+	sizes := flags.StringSlice("sizes", nil, "these sizes instead, such as 8,64K,16M")
+	flags.StringVar(&o.earlier, "settings", "", "skip the trial, and take the peers' settings from this earlier JSON result")
+	flags.IntVar(&o.passes, "passes", 0, "turns for each contestant (host 3, gpu 2)")
+	flags.IntVar(&o.rounds, "rounds", 0, "rounds in each turn (host 3, gpu 4)")
+	flags.DurationVar(&o.timeout, "timeout", time.Hour, "stop after this long, and report what was measured")
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	if o.suite = flags.Arg(0); flags.NArg() != 1 || suites[o.suite] == nil {
+		return o, errors.New("want host or gpu, and see --help")
+	}
+	if o.passes < 0 || o.rounds < 0 {
+		return o, errors.New("--passes and --rounds must be positive")
+	}
+	o.sizes, err = parseSizes(*sizes)
+	return o, err
+}
+
+func compare(ctx context.Context, o options) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, o.timeout, errors.New("stopped by --timeout"))
+	defer cancel()
+	earlier, err := readEarlier(o.earlier)
+	if err != nil {
+		return err
+	}
+	t, err := newTools(o.goccl, o.out)
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(t.scratch)
+	s := suites[o.suite](t)
+	s.passes, s.rounds = cmp.Or(o.passes, s.passes), cmp.Or(o.rounds, s.rounds)
+	rows, err := o.apply(s.rows)
+	if err != nil {
+		return err
+	}
+
+	results := Results{Format: formatVersion, Machine: describeMachine(ctx, o.suite), Command: "compare " + strings.Join(os.Args[1:], " ")}
+	for _, selected := range rows {
+		result := (&race{suite: s, row: selected, earlier: earlier[selected.name]}).run(ctx)
+		whole := find(s.rows, func(r row) bool { return r.name == selected.name })
+		for _, goal := range whole.targets {
+			result.Verdicts = append(result.Verdicts, result.judge(goal, whole.sizes))
+		}
+		results.Rows = append(results.Rows, result)
+		if err := save(filepath.Join(o.out, o.suite), results); err != nil {
+			return err
+		}
+	}
+	writeMarkdown(os.Stdout, results)
+	log.Printf("the table with each setting, the JSON and the plot are %s.*", filepath.Join(o.out, o.suite))
+	return errors.Join(context.Cause(ctx), failures(results))
+}
+
+func readEarlier(path string) (map[string]RowResult, error) {
+	if path == "" {
+		return nil, nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var results Results
+	if err := json.Unmarshal(data, &results); err != nil || results.Format != formatVersion {
+		return nil, fmt.Errorf("%s is not a result of format %d", path, formatVersion)
+	}
+	byName := map[string]RowResult{}
+	for _, r := range results.Rows {
+		byName[r.Name] = r
+	}
+	return byName, nil
+}
+
+func save(stem string, results Results) error {
+	var table bytes.Buffer
+	writeMarkdown(&table, results)
+	writeSettings(&table, results)
+	data, err := json.MarshalIndent(results, "", " ")
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(stem+".md", table.Bytes(), 0o644), os.WriteFile(stem+".json", data, 0o644), writePlot(stem+".png", results))
+}
+
+// failures names the contestants that failed or gave wrong results. A missed target is no failure.
+func failures(results Results) (err error) {
+	for _, r := range results.Rows {
+		for _, e := range r.Entries {
+			if len(e.Errors) > 0 {
+				err = errors.Join(err, fmt.Errorf("%s failed in %s", e.Name, r.Name))
+			}
+		}
+	}
+	return err
+}
+
+// describeMachine leaves out whatever the system does not tell.
+func describeMachine(ctx context.Context, suite string) string {
+	parts := []string{fmt.Sprintf("%d cores", runtime.NumCPU())}
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	if match := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); match != nil {
+		parts = append(parts, string(match[1]))
+	}
+	queries := [][]string{{"uname", "-sr"}, {"dpkg-query", "-W", "-f=${Package} ${Version}\n", "openmpi-bin", "mpich", "libgloo-dev"}}
+	if suite == "gpu" {
+		queries = [][]string{queries[0], {"nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader"}, {"python3", "-c", pipVersions}}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	for _, query := range queries {
+		if answer, _ := execute(ctx, nil, query...); answer != "" {
+			parts = append(parts, strings.Split(strings.TrimSpace(answer), "\n")...)
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+const pipVersions = `
+from importlib.metadata import distributions
+for d in distributions():
+    if d.name == "torch" or d.name.startswith("nvidia-nccl"):
+        print(d.name, d.version)`
