@@ -10,9 +10,14 @@ import (
 const (
 	launchEntries = 1 << 15 // 1 MiB of descriptors: 128 MiB of pages, or 1 GiB of large Moves
 	launchWarps   = 4       // in a block: kLaunchWarps in kernels/batch.cuh
-	maxGroup      = 4       // kMaxGroup there
+	// maxGroup is the most descriptors for one warp, up to kMaxGroup there. With
+	// 1 the trips to the host limit the rate, and with 4 the last warps end late.
+	maxGroup = 2
+	// launchSpread is the warps that a large Move is cut for. More would cost
+	// more in descriptors than they gain.
+	launchSpread = 512
 	// warpsPerMultiprocessor run at once, given the kernel's registers.
-	warpsPerMultiprocessor = 32
+	warpsPerMultiprocessor = 20
 	// maxLaunches bounds the kernels in flight. Work that waits for one of them
 	// to end shares the next launch, so batches grow with the load.
 	maxLaunches = 3
@@ -43,7 +48,7 @@ func newLauncher(t *driver.Thread, res *resources, k *Kernels) *launcher {
 		kernel: k.launched, stream: res.stream(t), done: pinned[atomic.Uint64](res, t, 1),
 		capacity: k.multiprocessors * warpsPerMultiprocessor,
 	}
-	l.ring = ring{entries: pinned[descriptor](res, t, launchEntries), warps: l.capacity}
+	l.ring = ring{entries: pinned[descriptor](res, t, launchEntries), warps: launchSpread}
 	l.batch = batchArg{ring: l.arg(), arrivals: res.counters(t, 1, l.stream), done: addressOf(l.done)}
 	return l
 }

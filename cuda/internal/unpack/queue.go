@@ -29,6 +29,17 @@ const (
 	faultCheckInterval = 2 * time.Millisecond
 )
 
+// When a copy engine serves a copy to the host, from BenchmarkLatency,
+// BenchmarkBothWays and BenchmarkSharedGPU. It answers sooner than a launch and
+// does not wait for another process's time slice, but costs a driver call for
+// each Move. The resident kernel answers sooner still, but moves less when
+// bytes flow both ways.
+const (
+	engineBytes         = 64 << 10  // from this size
+	fewJobs             = 8         // or among this many at the start of a batch
+	engineBytesResident = 512 << 10 // with a resident kernel, only from this size
+)
+
 // A milestone says that ticket is finished once each worker has got this far.
 type milestone struct {
 	ticket device.Ticket
@@ -55,7 +66,7 @@ type Queue struct {
 	sealed     device.Ticket // the last batch that takes no more work
 	placed     device.Ticket // the last whose work is all with the workers
 	finished   device.Ticket
-	open       bool
+	openJobs   int // in the open batch
 	openBytes  int // given to the resident kernel since the last Poll
 	held       fifo[heldJob]
 	milestones fifo[milestone]
@@ -95,7 +106,10 @@ func (q *Queue) Move(m device.Move) device.Ticket {
 	if m.Op != 0 {
 		q.checkElements(m.Type, m.Op, m.Dst|m.With|uintptr(m.Len))
 	}
-	return q.add(&job{Move: m})
+	// Field by field, since copying m whole stalls on its one-byte fields.
+	var j job
+	j.Dst, j.Src, j.With, j.Len, j.Type, j.Op = m.Dst, m.Src, m.With, m.Len, m.Type, m.Op
+	return q.add(&j)
 }
 
 // Fold implements device.Queue.
@@ -128,7 +142,7 @@ func (q *Queue) checkElements(t elem.Type, op elem.Op, offsets uintptr) {
 
 func (q *Queue) add(j *job) device.Ticket {
 	ticket := q.sealed + 1
-	q.open = true
+	q.openJobs++
 	if q.err != nil || j.Len <= 0 || (q.held.empty() && q.place(j)) {
 		return ticket
 	}
@@ -154,28 +168,38 @@ func (q *Queue) place(j *job) bool {
 	return j.Len == 0
 }
 
-var engineBytes = 1 << 40
-
 // copierFor returns nil for work that is the kernel's.
 func (q *Queue) copierFor(m *device.Move) *copier {
 	switch {
 	case m.Op != 0:
 		return nil
-	case (q.opts.DriverCopies || m.Len >= engineBytes) && q.isPinned(m.Dst):
+	case q.suitsEngine(m.Len) && q.isPinned(m.Dst):
 		return q.toHost
 	default:
 		return q.toGPU
 	}
 }
 
+// suitsEngine reports whether a copy to the host is better left to a copy engine.
+func (q *Queue) suitsEngine(nbytes int) bool {
+	switch {
+	case q.opts.DriverCopies:
+		return true
+	case q.opts.Resident:
+		return nbytes >= engineBytesResident
+	default:
+		return nbytes >= engineBytes || (q.openJobs <= fewJobs && q.held.empty())
+	}
+}
+
 // Poll implements device.Queue.
 func (q *Queue) Poll() (device.Ticket, error) {
-	if q.err != nil || (!q.open && q.finished == q.sealed) {
+	if q.err != nil || (q.openJobs == 0 && q.finished == q.sealed) {
 		return q.finished, q.err
 	}
-	if q.open {
+	if q.openJobs > 0 {
 		q.sealed++
-		q.open = false
+		q.openJobs = 0
 	}
 	if err := q.advance(); err != nil {
 		q.fail(err)
@@ -277,7 +301,7 @@ var errClosed = fmt.Errorf("cuda: the queue is %w", fault.ErrClosed)
 // Close finishes the Queue's work, waits until no kernel of its own is left,
 // and frees what it holds.
 func (q *Queue) Close() error {
-	for q.err == nil && (q.open || q.finished != q.sealed) {
+	for q.err == nil && (q.openJobs > 0 || q.finished != q.sealed) {
 		_, _ = q.Poll() // a fault shows again in release
 	}
 	q.Rest()

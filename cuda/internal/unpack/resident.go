@@ -8,11 +8,10 @@ import (
 	"github.com/goccl/goccl/cuda/internal/driver"
 )
 
-var residentBlocks = 16 // a power of two
-
 const (
 	residentEntries = 1 << 12
-	residentWarps   = 8 // in a block: kResidentWarps in kernels/batch.cuh
+	residentBlocks  = 8  // a power of two
+	residentWarps   = 16 // in a block: kResidentWarps in kernels/batch.cuh
 
 	// The resident kernel has only a few multiprocessors, so it gets jobs and
 	// batches up to these sizes. A launch takes the rest.
@@ -23,7 +22,7 @@ const (
 	// These times bound that wait when the kernel has no work, when the rank has
 	// called Rest as well, and when the work never stops.
 	idleTime = 250 * time.Microsecond
-	restTime = 10 * time.Microsecond
+	restTime = 20 * time.Microsecond
 	lifeTime = 5 * time.Millisecond
 )
 
@@ -81,7 +80,7 @@ func (r *resident) reap(driver.Context) error {
 	for b := range r.mailboxes {
 		status := r.mailboxes[b].status.Load()
 		done := uint32(status)
-		next := done + (uint32(b)-done)%uint32(residentBlocks) // the block's first unfinished position
+		next := done + (uint32(b)-done)%residentBlocks // the block's first unfinished position
 		if n := int32(end - next); n > 0 {
 			behind = max(behind, n)
 			r.stranded = r.stranded || r.hasLeft(status)
@@ -95,15 +94,16 @@ func (r *resident) submit(ctx driver.Context) error {
 	if r.added == r.submitted && !r.stranded {
 		return nil
 	}
+	first := r.submitted
 	r.submitted, r.stranded = r.added, false
 	if r.complete() {
-		r.notify()
+		r.notify(first)
 		return nil
 	}
 	const lastGeneration = 1<<31 - 1
 	r.residence.generation = r.residence.generation%lastGeneration + 1
 	r.residence.end = uint32(r.submitted)
-	r.notify()
+	r.notify(first)
 	return ctx.Do(func(t *driver.Thread) error {
 		return t.Launch(r.kernel, residentBlocks, residentWarps*warpThreads, r.stream, unsafe.Pointer(&r.residence))
 	})
@@ -119,20 +119,20 @@ func (r *resident) complete() bool {
 	return true
 }
 
-// notify rings every doorbell.
-func (r *resident) notify() {
+// notify rings every doorbell, starting with the block that takes position first.
+func (r *resident) notify(first uint64) {
 	bell := uint64(r.residence.generation)<<33 | uint64(uint32(r.submitted))
 	if r.resting {
 		bell |= 1 << 32
 	}
-	for b := range r.mailboxes {
-		r.mailboxes[b].doorbell.Store(bell)
+	for i := range uint64(residentBlocks) {
+		r.mailboxes[(first+i)%residentBlocks].doorbell.Store(bell)
 	}
 }
 
 func (r *resident) rest() {
 	if !r.resting {
 		r.resting = true
-		r.notify()
+		r.notify(0)
 	}
 }

@@ -11,7 +11,7 @@ import (
 // kernels/fragment.cuh.
 type descriptor struct {
 	// words holds dst, src and with; in a fold, dst, the position of its table
-	// and the divisor; in a fold's table, the distances from dst to three sources.
+	// (with one source, its distance from dst) and the divisor; in a fold's table, the distances from dst to three sources.
 	words [3]uintptr
 	shape uint64 // the length, then the fields below
 }
@@ -28,7 +28,7 @@ const (
 	vectorBytes = 16
 	// wholeBytes is the longest work that is never split: a page from the NIC.
 	wholeBytes = 4 << 10
-	// minPieceBytes is what a warp has in flight at once.
+	// minPieceBytes is what a reducing warp has in flight of each input.
 	minPieceBytes = 2 << 10
 	// maxPieceBytes keeps a length within 16 bits, and warps evenly loaded.
 	maxPieceBytes = 32 << 10
@@ -106,10 +106,18 @@ func shapeOfMove(m *device.Move) uint64 {
 
 // add appends as much of j as there is room for, and leaves the rest in j.
 func (r *ring) add(j *job) {
-	if len(j.sources) > 0 {
+	switch {
+	case len(j.sources) > 0:
 		r.addFold(j)
-		return
+	case j.Len <= wholeBytes && r.room() > 0:
+		r.put(j.Dst, j.Src, j.With, shapeOfMove(&j.Move)|uint64(j.Len))
+		j.Len = 0
+	default:
+		r.addPieces(j)
 	}
+}
+
+func (r *ring) addPieces(j *job) {
 	shape, piece := shapeOfMove(&j.Move), r.pieceBytes(j.Len)
 	nbytes := min(j.Len, r.room()*piece)
 	for done := 0; done < nbytes; done += piece {
@@ -119,28 +127,36 @@ func (r *ring) add(j *job) {
 	j.advance(nbytes)
 }
 
-// addFold puts the table behind the pieces that read it. The ring is recycled
-// in order, so the table outlives them.
+// addFold gives each piece a table of its own, because warps that read the same
+// line of host memory take turns. The tables go behind the pieces: the ring is
+// recycled in order, so they outlive them.
 func (r *ring) addFold(j *job) {
 	const perEntry = len(descriptor{}.words)
-	piece := r.pieceBytes(j.Len)
-	pieces := min(ceilDiv(j.Len, piece), r.room()-ceilDiv(len(j.sources), perEntry))
-	if pieces <= 0 {
-		return
+	tableEntries := 0
+	if len(j.sources) > 1 {
+		tableEntries = ceilDiv(len(j.sources), perEntry)
 	}
+	piece := r.pieceBytes(j.Len)
+	pieces := min(ceilDiv(j.Len, piece), r.room()/(1+tableEntries))
 	var differences uintptr
 	for _, src := range j.sources {
 		differences |= j.Dst ^ src
 	}
 	shape := shapeOf(j.Type, j.Op, differences) | uint64(len(j.sources))<<sourcesShift
 	nbytes, table := min(j.Len, pieces*piece), uintptr(r.added)+uintptr(pieces)
+	if tableEntries == 0 {
+		table = j.sources[0] - j.Dst
+	}
 	for done := 0; done < nbytes; done += piece {
 		r.put(j.Dst+uintptr(done), table, uintptr(j.divisor), shape|uint64(min(piece, nbytes-done)))
+		table += uintptr(tableEntries)
 	}
-	for first := 0; first < len(j.sources); first += perEntry {
-		var three [perEntry]uintptr
-		copy(three[:], j.sources[first:])
-		r.put(three[0]-j.Dst, three[1]-j.Dst, three[2]-j.Dst, 0)
+	for range pieces {
+		for entry := range tableEntries {
+			var three [perEntry]uintptr
+			copy(three[:], j.sources[entry*perEntry:])
+			r.put(three[0]-j.Dst, three[1]-j.Dst, three[2]-j.Dst, 0)
+		}
 	}
 	j.advance(nbytes)
 }

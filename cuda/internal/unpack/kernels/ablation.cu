@@ -10,7 +10,7 @@ LAUNCHED void complete(const Batch b) {
 
 template <class Word>
 INLINE void copyWords(const Descriptor& d) {
-  constexpr u32 rows = 4;
+  constexpr u32 rows = 8;
   const auto src = reinterpret_cast<const volatile Word*>(d.src);
   const auto dst = reinterpret_cast<Word*>(d.dst);
   const u32 count = d.len / sizeof(Word);
@@ -59,7 +59,6 @@ LAUNCHED void noStaging(const Batch b) {
 
 // blockBarriers keeps a block's warps in step, fragment by fragment.
 LAUNCHED void blockBarriers(const Batch b) {
-  __shared__ Stage stages[kLaunchWarps];
   Stage& staged = stages[threadIdx.x / kWarp];
   const u32 start = (blockIdx.x * kLaunchWarps + threadIdx.x / kWarp) * b.group;
   const u32 count = start < b.count ? min(b.group, b.count - start) : 0;

@@ -4,10 +4,13 @@
 #include "fragment.cuh"
 
 // The host's launch shapes, in launcher.go and resident.go, match these.
-constexpr u32 kLaunchWarps = 4, kResidentWarps = 8;  // in a block
+constexpr u32 kLaunchWarps = 4, kResidentWarps = 16;  // in a block
 constexpr u32 kMaxGroup = 4;                         // descriptors that a warp stages at once
 
+// Each warp has a Stage to itself.
 using Stage = Descriptor[kMaxGroup];
+__shared__ Stage stages[kResidentWarps];
+static_assert(kResidentWarps >= kLaunchWarps);
 
 // A Batch is the argument of a launched kernel.
 struct Batch {
@@ -50,7 +53,6 @@ INLINE void arrive(const Batch& b) {
 // serve calls move on each descriptor of this warp's share of b.
 template <class Move>
 INLINE void serve(const Batch& b, Move move) {
-  __shared__ Stage stages[kLaunchWarps];
   Stage& staged = stages[threadIdx.x / kWarp];
   const u32 start = (blockIdx.x * kLaunchWarps + threadIdx.x / kWarp) * b.group;
   if (start >= b.count) return;
@@ -61,4 +63,5 @@ INLINE void serve(const Batch& b, Move move) {
   arrive(b);
 }
 
-#define LAUNCHED extern "C" __global__ __launch_bounds__(kLaunchWarps* kWarp, 8)
+// Five blocks on a multiprocessor leave each thread enough registers.
+#define LAUNCHED extern "C" __global__ __launch_bounds__(kLaunchWarps* kWarp, 5)

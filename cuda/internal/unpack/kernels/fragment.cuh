@@ -8,7 +8,7 @@ constexpr u32 kWarp = 32, kAllLanes = 0xffffffff, kVector = 16;
 // A Descriptor is an entry of the ring, as ring.go writes it.
 struct alignas(kVector) Descriptor {
   u64 dst;
-  u64 src;   // in a fold, the ring position of its table
+  u64 src;   // in a fold, the ring position of its table, or its only source's distance from dst
   u64 with;  // in a fold, the divisor
   u16 len;
   u16 sources;  // not 0 in a fold
@@ -46,6 +46,18 @@ INLINE u64 load64(u64 addr) {
   return x;
 }
 
+INLINE u32 load32(u64 addr) {
+  u32 x;
+  asm volatile("ld.volatile.global.u32 %0, [%1];" : "=r"(x) : "l"(addr) : "memory");
+  return x;
+}
+
+INLINE u32 load16(u64 addr) {
+  u32 x;
+  asm volatile("ld.volatile.global.u16 %0, [%1];" : "=r"(x) : "l"(addr) : "memory");
+  return x;
+}
+
 INLINE u32 load8(u64 addr) {
   u32 x;
   asm volatile("ld.volatile.global.u8 %0, [%1];" : "=r"(x) : "l"(addr) : "memory");
@@ -58,12 +70,16 @@ INLINE void store128(u64 addr, uint4 v) {
 
 INLINE void store8(u64 addr, u32 x) { asm volatile("st.global.u8 [%0], %1;" ::"l"(addr), "r"(x) : "memory"); }
 
+// Loads of one line of host memory go one after another, a microsecond each, so
+// an element is loaded whole if it is aligned.
 INLINE u64 loadElement(u64 addr, u32 size) {
-  u32 bytes[8];
-#pragma unroll
-  for (u32 i = 0; i < 8; i++) bytes[i] = i < size ? load8(addr + i) : 0;
-  return join(bytes[0] | bytes[1] << 8 | bytes[2] << 16 | bytes[3] << 24,
-              bytes[4] | bytes[5] << 8 | bytes[6] << 16 | bytes[7] << 24);
+  if ((addr & (size - 1)) == 0) {
+    return size == 1 ? load8(addr) : size == 2 ? load16(addr) : size == 4 ? load32(addr) : load64(addr);
+  }
+  u64 x = 0;
+#pragma unroll 1
+  for (u32 i = 0; i < size; i++) x |= u64(load8(addr + i)) << 8 * i;
+  return x;
 }
 
 INLINE void storeElement(u64 addr, u32 size, u64 x) {
@@ -90,8 +106,8 @@ struct Layout {
   // loadEdges returns this lane's head and tail elements as one vector.
   __device__ __forceinline__ uint4 loadEdges(u64 addr, u32 size) const {
     const u32 at = lane() * size;
-    return vectorOf(loadElement(addr + at, at < head ? size : 0),
-                    loadElement(addr + tail + at, tail + at < len ? size : 0));
+    return vectorOf(at < head ? loadElement(addr + at, size) : 0,
+                    tail + at < len ? loadElement(addr + tail + at, size) : 0);
   }
 
   __device__ __forceinline__ void storeEdges(u64 addr, u32 size, uint4 v) const {
@@ -138,7 +154,7 @@ struct Tile {
 };
 
 INLINE void copyFragment(const Descriptor& d) {
-  constexpr u32 rows = 4;
+  constexpr u32 rows = 8;  // a whole page in flight
   const Layout cut(d);
   // The edges are loaded first and stored last, to share the body's latency.
   const uint4 edges = cut.loadEdges(d.src, 1);
@@ -157,7 +173,7 @@ INLINE void copyFragment(const Descriptor& d) {
 }
 
 INLINE void reduceFragment(const Descriptor& d) {
-  constexpr u32 rows = 2;
+  constexpr u32 rows = 4;
   const Layout cut(d);
   const u32 type = d.type, op = d.op;
   if (cut.hasEdges()) {
@@ -184,7 +200,7 @@ INLINE void foldFragment(const Descriptor& d, Ring ring) {
     return load64(ring.at(u32(d.src) + source / kOffsetsPerEntry) + source % kOffsetsPerEntry * sizeof(u64));
   };
   // The table is in host memory, so each lane keeps one of its first offsets.
-  const u64 kept = lane() < d.sources ? offsetOf(lane()) : 0;
+  const u64 kept = d.sources == 1 ? d.src : lane() < d.sources ? offsetOf(lane()) : 0;
   const auto fold = [&](auto load) {
     Accumulator total{d.type, d.op};
 #pragma unroll 1

@@ -38,12 +38,14 @@ INLINE u64 nanos() {
 INLINE u32 awaitWork(const Residence& r, const Mailbox* box, u32 done, u64 born) {
   const u64 idleSince = nanos();
   if (idleSince - born > r.lifeNanos) return done;
-  for (;;) {
+  for (u64 deadline = idleSince + r.idleNanos;;) {
     u64 bell;
     asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(bell) : "l"(&box->doorbell) : "memory");
     if (bell >> 33 != r.generation) return done;
     if (u32(bell) != done) return u32(bell);
-    if (nanos() - idleSince > (bell >> 32 & 1 ? r.restNanos : r.idleNanos)) return done;
+    const u64 now = nanos();
+    if (bell >> 32 & 1) deadline = min(deadline, now + r.restNanos);
+    if (now > deadline) return done;
   }
 }
 
@@ -51,7 +53,6 @@ INLINE u32 awaitWork(const Residence& r, const Mailbox* box, u32 done, u64 born)
 // positions that equal b modulo the grid size, a power of two. No block waits
 // for another, so the kernel advances with any number of them on the GPU.
 extern "C" __global__ __launch_bounds__(kResidentWarps* kWarp) void resident(const Residence r) {
-  __shared__ Stage stages[kResidentWarps];
   __shared__ u32 published;
   Stage& staged = stages[threadIdx.x / kWarp];
   Mailbox* const box = r.mailboxes + blockIdx.x;

@@ -1,0 +1,74 @@
+//go:build gpu
+
+package unpack
+
+import (
+	"cmp"
+	_ "embed" // for the PTX
+	"unsafe"
+
+	"github.com/goccl/goccl/cuda/internal/driver"
+	"github.com/goccl/goccl/internal/span"
+)
+
+//go:embed kernels/ablation.ptx
+var ablationPTX string
+
+// Idle reports whether the GPU is running nothing of q's.
+func (q *Queue) Idle() (idle bool, err error) {
+	err = q.ctx.Do(func(t *driver.Thread) error {
+		for _, s := range q.res.streams {
+			if idle, err = t.Idle(s); !idle {
+				break
+			}
+		}
+		return err
+	})
+	return idle, err
+}
+
+// UseVariant makes q launch a kernel of ablation.cu.
+func (q *Queue) UseVariant(name string) error {
+	return q.ctx.Do(func(t *driver.Thread) (err error) {
+		m := acquire(&q.res, func() (driver.Module, error) { return t.LoadModule(ablationPTX) }, (*driver.Thread).UnloadModule)
+		q.launcher.kernel, err = t.LoadKernel(m, name)
+		return cmp.Or(q.res.err, err)
+	})
+}
+
+// CopyContiguous does one driver copy and waits for it.
+func (q *Queue) CopyContiguous(dst, src uintptr, nbytes int) error {
+	return q.ctx.Do(func(t *driver.Thread) error {
+		s := q.launcher.stream
+		return cmp.Or(t.Copy(span.Span{Addr: dst}, span.Span{Addr: src, Len: nbytes}, s), t.Synchronize(s))
+	})
+}
+
+// RingBytes is the size of the launcher's ring.
+const RingBytes = launchEntries * int(unsafe.Sizeof(descriptor{}))
+
+// LaunchInChunks submits the added descriptors with a launch for every n. With a
+// mirror, RingBytes of GPU memory, it first copies 32 KiB of the ring there each
+// time, and the kernel reads that.
+func (q *Queue) LaunchInChunks(n int, mirror uintptr) error {
+	l := q.launcher
+	for end := l.added; l.submitted < end; {
+		l.added = min(l.submitted+uint64(n), end)
+		if mirror != 0 {
+			l.batch.ring.base = mirror
+			at := int(l.submitted%launchEntries) * RingBytes / launchEntries
+			slot := span.Span{Addr: addressOf(l.entries) + uintptr(at), Len: min(32<<10, RingBytes-at)}
+			err := q.ctx.Do(func(t *driver.Thread) error {
+				return t.Copy(span.Span{Addr: mirror + uintptr(at)}, slot, l.stream)
+			})
+			if err != nil {
+				return err
+			}
+		}
+		if err := l.submit(q.ctx); err != nil {
+			return err
+		}
+		l.inFlight.pop() // lifts the bound on launches in flight
+	}
+	return nil
+}
