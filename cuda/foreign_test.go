@@ -27,6 +27,13 @@ var (
 	cuMemAllocAsync     = driver.Declare("cuMemAllocAsync")
 	cuCtxCreate         = driver.Declare("cuCtxCreate_v2")
 	cuCtxDestroy        = driver.Declare("cuCtxDestroy_v2")
+	cuMemAddressReserve = driver.Declare("cuMemAddressReserve")
+	cuMemAddressFree    = driver.Declare("cuMemAddressFree")
+	cuMemCreate         = driver.Declare("cuMemCreate")
+	cuMemRelease        = driver.Declare("cuMemRelease")
+	cuMemMap            = driver.Declare("cuMemMap")
+	cuMemUnmap          = driver.Declare("cuMemUnmap")
+	cuMemSetAccess      = driver.Declare("cuMemSetAccess")
 )
 
 // foreign is other CUDA code in the process. Its context stays current on the
@@ -36,7 +43,7 @@ type foreign struct {
 	t      *testing.T
 	dev    driver.Device
 	stream driver.Stream
-	words  *[2]atomic.Uintptr // pinned: a gate, and a call's result
+	words  *[6]atomic.Uintptr // pinned: a gate, a call's result, and a struct that it reads
 }
 
 func newForeign(t *testing.T) *foreign {
@@ -48,7 +55,7 @@ func newForeign(t *testing.T) *foreign {
 	require.NoError(t, err)
 	stream, err := thread.NewStream()
 	require.NoError(t, err)
-	p, err := thread.AllocHost(16)
+	p, err := thread.AllocHost(48)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		require.NoError(t, thread.DestroyStream(stream))
@@ -56,12 +63,20 @@ func newForeign(t *testing.T) *foreign {
 		thread.Leave()
 		require.NoError(t, dev.Release())
 	})
-	return &foreign{Thread: thread, t: t, dev: dev, stream: stream, words: (*[2]atomic.Uintptr)(p)}
+	return &foreign{Thread: thread, t: t, dev: dev, stream: stream, words: (*[6]atomic.Uintptr)(p)}
 }
 
 func (f *foreign) get(fn *driver.Function, args ...uintptr) uintptr {
 	require.NoError(f.t, f.Call(fn, slices.Insert(args, 0, uintptr(unsafe.Pointer(&f.words[1])))...))
 	return f.words[1].Load()
+}
+
+// pass returns the address of a C struct with the given words.
+func (f *foreign) pass(words [4]uintptr) uintptr {
+	for i, w := range words {
+		f.words[2+i].Store(w)
+	}
+	return uintptr(unsafe.Pointer(&f.words[2]))
 }
 
 // fillLater queues a fill on s that waits until release is called.
@@ -112,6 +127,35 @@ func TestWrapWithQueuedWork(t *testing.T) {
 		require.Equal(t, slices.Repeat([]uint32{9}, count), got)
 		require.NoError(t, f.Free(ptr))
 	}
+}
+
+// TestWrapVirtualMemory wraps what PyTorch's expandable segments are made of: a
+// reserved range with several blocks mapped into it.
+func TestWrapVirtualMemory(t *testing.T) {
+	const block, pinnedType, onGPU0, readWrite = 2 << 20, 1, 1, 3
+	f, d := newForeign(t), open(t)
+	r := devicetest.NewRig(t, d)
+	base := f.get(cuMemAddressReserve, 3*block, 0, 0, 0)
+	for _, ptr := range []uintptr{base, base + block} {
+		handle := f.get(cuMemCreate, block, f.pass([4]uintptr{pinnedType, onGPU0}), 0)
+		require.NoError(t, f.Call(cuMemMap, ptr, block, 0, handle, 0))
+		require.NoError(t, f.Call(cuMemRelease, handle))
+	}
+	require.NoError(t, f.Call(cuMemSetAccess, base, 2*block, f.pass([4]uintptr{onGPU0, readWrite}), 1))
+
+	want := r.Bytes(block)
+	b, err := d.Wrap(base+block/2, mem.U8, block, cuda.NoStream)
+	require.NoError(t, err)
+	require.NoError(t, d.Copy(b, mem.Of(want)))
+	q, out := r.Queue(device.QueueOptions{}), r.Pinned(make([]byte, block))
+	require.NoError(t, devicetest.Await(q, q.Move(device.Move{Dst: out.Addr, Src: addressOf(b), Len: block})))
+	out.Expect(want)
+	_, err = d.Wrap(base+block, mem.U8, block+1, cuda.NoStream)
+	require.ErrorContains(t, err, "past the end")
+
+	require.NoError(t, f.Call(cuMemUnmap, base, block))
+	require.NoError(t, f.Call(cuMemUnmap, base+block, block))
+	require.NoError(t, f.Call(cuMemAddressFree, base, 3*block))
 }
 
 func TestCurrentContextIsKept(t *testing.T) {

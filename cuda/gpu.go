@@ -142,6 +142,11 @@ func (g *gpu) check(addr uintptr, nbytes int) error {
 	case nbytes < 0 || uintptr(nbytes) > a.Start+a.Size-addr:
 		return fault.Invalidf("%d bytes at %#x run past the end of their allocation, which has %d from there",
 			nbytes, addr, a.Start+a.Size-addr)
+	case a.Context == 0 && nbytes > 1:
+		// The allocation may be a reserved range of which only a part is mapped.
+		if last, err := driver.AllocationAt(addr + uintptr(nbytes) - 1); last.Size == 0 {
+			return cmp.Or(err, fault.Invalidf("%d bytes at %#x run past the end of the mapped memory", nbytes, addr))
+		}
 	}
 	return nil
 }

@@ -106,7 +106,7 @@ func (c Context) Enter() (*Thread, error) {
 
 // Leave gives the thread its earlier context back.
 func (t *Thread) Leave() {
-	t.status(cuCtxPopCurrent, t.out(0)) // cannot fail after a push
+	_ = t.status(cuCtxPopCurrent, t.out(0)) // cannot fail after a push
 	t.recycle()
 	runtime.UnlockOSThread()
 }

@@ -106,10 +106,7 @@ func (q *Queue) Move(m device.Move) device.Ticket {
 	if m.Op != 0 {
 		q.checkElements(m.Type, m.Op, m.Dst|m.With|uintptr(m.Len))
 	}
-	// Field by field, since copying m whole stalls on its one-byte fields.
-	var j job
-	j.Dst, j.Src, j.With, j.Len, j.Type, j.Op = m.Dst, m.Src, m.With, m.Len, m.Type, m.Op
-	return q.add(&j)
+	return q.add(&job{Move: m})
 }
 
 // Fold implements device.Queue.
@@ -282,9 +279,12 @@ func (q *Queue) checkForFault() error {
 	})
 }
 
+// fail waits for what is on the GPU already, so that no buffer is written once
+// the error is known.
 func (q *Queue) fail(err error) {
 	if q.err == nil {
 		q.Rest()
+		_ = q.ctx.Do(q.res.wait) // err is the cause of any failure here
 		q.err = fmt.Errorf("cuda: GPU work failed: %w", err)
 	}
 }

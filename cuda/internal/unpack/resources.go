@@ -63,13 +63,17 @@ func (r *resources) counters(t *driver.Thread, n int, s driver.Stream) uintptr {
 	return addr
 }
 
-// release waits for the streams and then gives everything back.
-func (r *resources) release(t *driver.Thread) error {
-	// After a fault every call fails in the same way, so one error says it all.
-	var first error
+func (r *resources) wait(t *driver.Thread) (first error) {
 	for _, s := range r.streams {
 		first = cmp.Or(first, t.Synchronize(s))
 	}
+	return first
+}
+
+// release waits for the streams and then gives everything back. After a fault
+// every call fails in the same way, so the first error says it all.
+func (r *resources) release(t *driver.Thread) error {
+	first := r.wait(t)
 	for _, undo := range slices.Backward(r.undo) {
 		first = cmp.Or(first, undo(t))
 	}
