@@ -53,7 +53,7 @@ type Buffer span.Opaque
 
 // Of returns a Buffer that shares the elements of s.
 func Of[T Element](s []T) Buffer {
-	t := typeOf[T]()
+	t := elem.Of(reflect.TypeFor[T]())
 	return hostBuffer(unsafe.Pointer(unsafe.SliceData(s)), len(s)*t.Size(), t)
 }
 
@@ -92,50 +92,6 @@ func (b Buffer) Slice(lo, hi int) Buffer {
 
 func hostBuffer(p unsafe.Pointer, nbytes int, t DType) Buffer {
 	return Buffer(span.Hide(span.View{Span: span.Span{Host: p, Len: nbytes}, Type: t}))
-}
-
-func typeOf[T Element]() DType {
-	const is64Bit = unsafe.Sizeof(int(0)) == 8
-	switch any((*T)(nil)).(type) {
-	case *float32:
-		return F32
-	case *float64:
-		return F64
-	case *int8:
-		return I8
-	case *uint8:
-		return U8
-	case *int16:
-		return I16
-	case *uint16:
-		return U16
-	case *int32:
-		return I32
-	case *uint32:
-		return U32
-	case *int64:
-		return I64
-	case *uint64:
-		return U64
-	case *int:
-		if is64Bit {
-			return I64
-		}
-		return I32
-	case *uint:
-		if is64Bit {
-			return U64
-		}
-		return U32
-	case *Float16:
-		return F16
-	case *BFloat16:
-		return BF16
-	case *Float8E4M3:
-		return F8E4M3
-	default:
-		return F8E5M2
-	}
 }
 
 func holdsPointers(t reflect.Type) bool {

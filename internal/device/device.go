@@ -4,7 +4,11 @@
 // A device address is a uintptr that the host must never dereference.
 package device
 
-import "github.com/goccl/goccl/internal/elem"
+import (
+	"reflect"
+
+	"github.com/goccl/goccl/internal/elem"
+)
 
 // NoStream marks a buffer on which no foreign work can be pending.
 const NoStream = ^uintptr(0)
@@ -133,5 +137,10 @@ func NewSeal(g GPU) Seal { return Seal{g} }
 
 func (s Seal) gpu() GPU { return s.sealed }
 
-// Of returns the GPU behind p.
-func Of(p Provider) GPU { return p.gpu() }
+// Of returns the GPU behind p, or nil if p is a nil pointer.
+func Of(p Provider) GPU {
+	if v := reflect.ValueOf(p); v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil
+	}
+	return p.gpu()
+}

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package affinity
+
+// Confine does nothing outside Linux.
+func Confine([]int) {}

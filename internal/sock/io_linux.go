@@ -1,0 +1,48 @@
+package sock
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// These calls never block, so they skip the scheduler's bookkeeping.
+
+func recv(fd FD, p []byte) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd),
+		uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0))
+}
+
+func send(fd FD, p []byte) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd),
+		uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0))
+}
+
+func send2(fd FD, head, tail []byte) (int, error) {
+	iov := [2]unix.Iovec{{Base: &head[0]}, {Base: &tail[0]}}
+	iov[0].SetLen(len(head))
+	iov[1].SetLen(len(tail))
+	msg := unix.Msghdr{Iov: &iov[0], Iovlen: 2}
+	return result(unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL))
+}
+
+func result(n, _ uintptr, errno unix.Errno) (int, error) {
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+// Yield offers this thread's core to another thread.
+func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// BindToDevice makes the socket send and receive through the named NIC alone.
+func BindToDevice(fd int, name string) error { return unix.BindToDevice(fd, name) }
+
+// DeferPort lets a socket that binds a source address pick its port when it
+// connects, so that one port can serve many destinations.
+func DeferPort(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1) }
+
+// Unpace drops a pacing congestion control such as BBR, whose timers only slow
+// a connection that never leaves the host.
+func Unpace(fd int) { _ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") }

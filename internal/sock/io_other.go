@@ -1,0 +1,30 @@
+//go:build !linux
+
+package sock
+
+import (
+	"errors"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+func recv(fd FD, p []byte) (int, error) { return unix.Read(int(fd), p) }
+
+func send(fd FD, p []byte) (int, error) { return unix.Write(int(fd), p) }
+
+func send2(fd FD, head, tail []byte) (int, error) {
+	return unix.SendmsgBuffers(int(fd), [][]byte{head, tail}, nil, nil, 0)
+}
+
+// Yield offers this thread's core to another goroutine.
+func Yield() { runtime.Gosched() }
+
+// BindToDevice needs Linux.
+func BindToDevice(int, string) error { return errors.ErrUnsupported }
+
+// DeferPort does nothing outside Linux.
+func DeferPort(int) {}
+
+// Unpace does nothing outside Linux.
+func Unpace(int) {}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package stage
+
+func place([]byte, int) {}

@@ -1,0 +1,126 @@
+package p2p
+
+import (
+	"errors"
+	"math/bits"
+	"slices"
+)
+
+// Flow control. Each peer has a window of eager bytes for collectives and another
+// for Sends, so that neither can starve the other. A message without credit is
+// offered instead, and its bytes stay with the sender.
+const (
+	eagerWindow = 1 << 20
+	// eagerOverhead is charged per message, so that empty ones count too.
+	eagerOverhead = 128
+	// maxOffers bounds the Sends to one peer that wait for their receives.
+	maxOffers = 1 << 16
+)
+
+func class(user bool) int {
+	if user {
+		return 1
+	}
+	return 0
+}
+
+// consume returns the credit of an eager message that has been used or dropped.
+func (p *peer) consume(h *Header) {
+	c, cost := class(h.user()), int(h.size)+eagerOverhead
+	p.stored[c] -= cost
+	if p.refund[c] += cost; p.refund[c] >= eagerWindow/4 {
+		p.send(&Header{kind: frameCredit, flags: h.flags & flagUser, size: uint64(p.refund[c])}, nil)
+		p.refund[c] = 0
+	}
+}
+
+func (p *peer) onCredit(h *Header) error {
+	c := class(h.user())
+	if h.size > uint64(eagerWindow-p.credit[c]) {
+		return errors.New("it returned more credit than it had")
+	}
+	p.credit[c] += int(h.size)
+	return nil
+}
+
+// admit accounts for an incoming message.
+func (p *peer) admit(h *Header, payload []byte) error {
+	switch {
+	case h.kind == frameEager:
+		h.size = uint64(len(payload))
+		c := class(h.user())
+		if p.stored[c] += len(payload) + eagerOverhead; p.stored[c] > eagerWindow {
+			return errors.New("it sent beyond its credit")
+		}
+	case int(h.size) < 0:
+		return errors.New("it offered an impossible size")
+	case h.user():
+		if p.held++; p.held > 2*maxOffers { // its count drops before ours when it gives up on some
+			return errors.New("it made too many offers")
+		}
+	}
+	return nil
+}
+
+// release undoes admit.
+func (p *peer) release(h *Header) {
+	if h.kind == frameEager {
+		p.consume(h)
+	} else if h.kind == frameOffer && h.user() {
+		p.held--
+	}
+}
+
+// An arrival is a message, offer or grant that came before its Request.
+type arrival struct {
+	entry   entry
+	from    *peer
+	header  Header
+	payload []byte
+}
+
+func (p *peer) keep(h *Header, payload []byte) *arrival {
+	a := p.e.arrivalPool.Get()
+	*a = arrival{from: p, header: *h, payload: p.e.buffers.clone(payload)}
+	a.entry.arrival = a
+	return a
+}
+
+// recycle frees an arrival whose accounts are settled.
+func (a *arrival) recycle() {
+	e := a.from.e
+	e.buffers.put(a.payload)
+	a.payload = nil
+	e.arrivalPool.Put(a)
+}
+
+func (a *arrival) discard() {
+	a.from.release(&a.header)
+	a.recycle()
+}
+
+// A bufferPool recycles payload copies by powers of two, up to eagerWindow of each.
+type bufferPool struct{ free [17][][]byte }
+
+func (bp *bufferPool) clone(payload []byte) []byte {
+	if len(payload) == 0 {
+		return nil
+	}
+	size := bits.Len(uint(len(payload)-1) | 63)
+	free := bp.free[size]
+	if len(free) == 0 {
+		return append(make([]byte, 0, 1<<size), payload...)
+	}
+	b := free[len(free)-1]
+	bp.free[size] = slices.Delete(free, len(free)-1, len(free))
+	return append(b, payload...)
+}
+
+func (bp *bufferPool) put(b []byte) {
+	if cap(b) == 0 {
+		return
+	}
+	if size := bits.Len(uint(cap(b) - 1)); len(bp.free[size])*cap(b) < eagerWindow {
+		bp.free[size] = append(bp.free[size], b[:0])
+	}
+}

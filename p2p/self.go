@@ -1,0 +1,91 @@
+package p2p
+
+import (
+	"github.com/goccl/goccl/internal/device"
+	"github.com/goccl/goccl/internal/fifo"
+	"github.com/goccl/goccl/internal/sock"
+)
+
+// A selfLink leads back to its own rank, so that sending to oneself is no special case.
+type selfLink struct {
+	frames  fifo.Queue[frame]
+	pieces  fifo.Queue[*Piece]
+	reading fifo.Queue[gpuRead]
+	buffers bufferPool
+	current frame
+	bytes   int64
+}
+
+type gpuRead struct {
+	piece   *Piece
+	landing *Landing
+	ticket  device.Ticket
+}
+
+func (l *selfLink) Send(h *Header, payload []byte) {
+	l.bytes += int64(h.PayloadBytes(payload))
+	l.frames.Push(frame{*h, l.buffers.clone(payload)})
+}
+
+func (l *selfLink) Put(p *Piece) {
+	l.bytes += int64(p.Data.Len)
+	l.pieces.Push(p)
+}
+
+func (l *selfLink) GPUPath(_ Sink, toGPU bool) GPUPath {
+	if toGPU {
+		return InPlace
+	}
+	return ViaPinned
+}
+
+func (l *selfLink) Poll(s Sink, _ bool) (moved bool, err error) {
+	for ; l.frames.Len() > 0; moved = true {
+		l.current = l.frames.Pop()
+		if err := s.Frame(&l.current.header, l.current.payload); err != nil {
+			return true, err
+		}
+		l.buffers.put(l.current.payload)
+	}
+	for ; l.reading.Len() > 0 && s.GPU().Done(l.reading.At(0).ticket); moved = true {
+		read := l.reading.Pop()
+		s.Landed(read.landing, read.piece.Data.Len)
+		s.Delivered(read.piece)
+	}
+	if l.pieces.Len() == 0 {
+		return moved, nil
+	}
+	p, form := *l.pieces.At(0), AsBytes
+	if p.Revoked() {
+		s.Delivered(l.pieces.Pop())
+		return true, nil
+	}
+	if p.Data.OnGPU() {
+		form = AsGPUBlock
+	}
+	landing, err := s.Land(p.Transfer, p.Offset, p.Data.Len, form)
+	if landing == nil {
+		return moved, err
+	}
+	l.pieces.Pop()
+	if form == AsGPUBlock {
+		l.reading.Push(gpuRead{p, landing, landing.Unpack(0, p.Data.Addr, p.Data.Len)})
+	} else {
+		landing.Write(0, p.Data.Bytes())
+		s.Landed(landing, p.Data.Len)
+		s.Delivered(p)
+	}
+	return true, nil
+}
+
+func (l *selfLink) Busy() bool { return l.frames.Len()+l.pieces.Len()+l.reading.Len() > 0 }
+
+func (l *selfLink) Watch(*sock.Watcher) bool { return l.frames.Len()+l.pieces.Len() == 0 }
+
+func (l *selfLink) Stats() LinkStats {
+	return LinkStats{Transport: "self", Sent: l.bytes, Received: l.bytes}
+}
+
+func (*selfLink) Revoke() {}
+func (*selfLink) Flush()  {}
+func (*selfLink) Close()  {}
