@@ -1,0 +1,127 @@
+package shm
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/sock"
+)
+
+// Supported says whether this system has shared-memory links.
+const Supported = true
+
+// Offer makes a Link on the dialling side of conn, which it closes.
+func Offer(conn *net.UnixConn, peer Peer) (*Link, error) {
+	defer conn.Close()
+	fd, err := unix.MemfdCreate("goccl", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	defer unix.Close(fd)
+	if err := unix.Ftruncate(fd, int64(segmentSize)); err != nil {
+		return nil, os.NewSyscallError("ftruncate", err)
+	}
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK); err != nil {
+		return nil, os.NewSyscallError("sealing the memfd", err)
+	}
+	return open(conn, fd, 0, peer, func(seg *segment) error {
+		_, _ = rand.Read(seg.magic[:])
+		if _, _, err := conn.WriteMsgUnix(bell, unix.UnixRights(fd), nil); err != nil {
+			return err
+		}
+		_, err := io.ReadFull(conn, make([]byte, 1))
+		return err
+	})
+}
+
+// Accept makes a Link on the listening side of conn, which it closes.
+func Accept(conn *net.UnixConn, peer Peer) (*Link, error) {
+	defer conn.Close()
+	oob := make([]byte, unix.CmsgSpace(4))
+	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), oob)
+	if err != nil {
+		return nil, err
+	}
+	messages, _ := unix.ParseSocketControlMessage(oob[:n])
+	if len(messages) != 1 {
+		return nil, errors.New("the shared memory did not arrive; too many files may be open")
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	for _, fd := range fds {
+		defer unix.Close(fd)
+	}
+	var stat unix.Stat_t
+	if err != nil || len(fds) != 1 || unix.Fstat(fds[0], &stat) != nil || stat.Size != int64(segmentSize) {
+		return nil, errors.New("what arrived is not the shared memory of a link")
+	}
+	return open(conn, fds[0], 1, peer, func(*segment) error {
+		_, err := conn.Write(bell)
+		return err
+	})
+}
+
+// open maps the segment, in which this side writes the given ring, and lets meet finish the handover.
+func open(conn *net.UnixConn, memfd, side int, peer Peer, meet func(*segment) error) (_ *Link, err error) {
+	mapping, err := unix.Mmap(memfd, 0, segmentSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, os.NewSyscallError("mmap", err)
+	}
+	defer func() {
+		if err != nil {
+			_ = unix.Munmap(mapping)
+		}
+	}()
+	seg := (*segment)(unsafe.Pointer(&mapping[0]))
+	l := &Link{peer: peer, mapping: mapping, out: writer{ring: &seg.rings[side]}, in: reader{ring: &seg.rings[1-side]}}
+	l.out.base.Store(uint64(uintptr(unsafe.Pointer(seg))))
+	if err := meet(seg); err != nil {
+		return nil, fmt.Errorf("handing over shared memory: %w", err)
+	}
+	if l.socket, err = sock.Detach(conn); err != nil {
+		return nil, err
+	}
+	if err := l.probe(seg); err != nil {
+		peer.Logger.Debug("no single-copy reads", "peer", peer.Rank, "reason", err)
+	} else {
+		l.in.canRead.Store(1)
+	}
+	return l, nil
+}
+
+// probe tries to read the peer's memory, which takes the right to trace it.
+func (l *Link) probe(seg *segment) error {
+	cred, err := unix.GetsockoptUcred(int(l.socket), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return err
+	}
+	l.pid = int(cred.Pid)
+	var magic [len(seg.magic)]byte
+	if err := readProcess(l.pid, magic[:], uintptr(l.in.base.Load())+unsafe.Offsetof(seg.magic)); err != nil {
+		return err
+	}
+	if magic != seg.magic {
+		return errors.New("another process has the peer's number here")
+	}
+	return nil
+}
+
+func readProcess(pid int, dst []byte, addr uintptr) error {
+	local, remote := unix.Iovec{Base: &dst[0]}, unix.RemoteIovec{Base: addr, Len: len(dst)}
+	local.SetLen(len(dst))
+	n, _, errno := unix.RawSyscall6(unix.SYS_PROCESS_VM_READV, uintptr(pid),
+		uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0)
+	if errno != 0 {
+		return os.NewSyscallError("process_vm_readv", errno)
+	}
+	if int(n) != len(dst) {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
