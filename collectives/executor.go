@@ -1,0 +1,148 @@
+package collectives
+
+import (
+	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/elem"
+	"github.com/goccl/goccl/internal/fifo"
+	"github.com/goccl/goccl/internal/span"
+	"github.com/goccl/goccl/p2p"
+)
+
+const (
+	// maxRunning is how many collectives of one Group advance at once. The rest
+	// wait their turn, in the order that is the same on all ranks.
+	maxRunning = 4
+	// maxPlans bounds the cache of plans.
+	maxPlans = 256
+	// blockAlign keeps blocks and segments on cache lines.
+	blockAlign = 64
+)
+
+// A Call is a collective whose arguments are valid. A buffer that holds one share
+// is only that share, and a buffer that a rank does not use is empty.
+type Call struct {
+	Sig      call.Signature
+	Dst, Src span.View
+	InPlace  bool
+	// Bytes is the size of all blocks together, and is equal on all ranks except in AllToAllV.
+	Bytes int
+	// DstCounts and SrcCounts give the shares, in elements, of the uneven forms.
+	DstCounts, SrcCounts []int
+}
+
+// An Executor runs the collectives of one Group. Its lock is the Engine's.
+type Executor struct {
+	group   *p2p.Group
+	facts   Facts
+	model   model
+	scratch *ScratchPool
+
+	plans   map[Shape]*Plan
+	recent  [call.Kinds]choice
+	running int
+	waiting fifo.Queue[*run]
+	runs    fifo.Pool[run]
+}
+
+// A choice remembers how the last call of a kind was run.
+type choice struct {
+	nbytes  int
+	shape   Shape
+	plan    *Plan
+	segment int // bytes
+	window  int // slices
+}
+
+// NewExecutor returns an Executor. Those of one Engine may share a ScratchPool.
+func NewExecutor(g *p2p.Group, facts Facts, scratch *ScratchPool) *Executor {
+	return &Executor{group: g, facts: facts, model: newModel(&facts), scratch: scratch, plans: make(map[Shape]*Plan)}
+}
+
+// Hosts returns the number of hosts.
+func (x *Executor) Hosts() int { return len(x.facts.Hosts) }
+
+// Choose returns the algorithm for a collective over nbytes in all.
+func (x *Executor) Choose(kind call.Kind, nbytes int) Algorithm {
+	return x.model.choose(&x.facts, kind, nbytes)
+}
+
+// Start carries out c and resolves f. It keeps nothing of c but its buffers. The lock must be held.
+func (x *Executor) Start(f *p2p.Future, c *Call) {
+	r := x.runs.Get()
+	if err := r.admit(x.group, c); err != nil {
+		f.Reject(err)
+		return
+	}
+	f.Bytes = c.Bytes
+	r.x, r.future, r.err = x, f, nil
+	r.sig = c.Sig
+	r.seq = x.group.Begin(&r.sig)
+	r.prepare(c, x.pick(c))
+	if x.running < maxRunning && x.waiting.Len() == 0 {
+		x.running++
+		r.begin()
+	} else {
+		x.waiting.Push(r)
+	}
+}
+
+func (x *Executor) pick(c *Call) *choice {
+	kind := c.Sig.Kind
+	last := &x.recent[kind]
+	shape := Shape{Kind: kind, Algorithm: last.shape.Algorithm, Average: c.Sig.Op == elem.Avg, InPlace: c.InPlace}
+	if kind.Rooted() {
+		shape.Root = int(c.Sig.Root)
+	}
+	if last.plan == nil || last.nbytes != c.Bytes {
+		last.nbytes, shape.Algorithm = c.Bytes, x.Choose(kind, c.Bytes)
+	}
+	if last.plan == nil || last.shape != shape {
+		last.shape, last.plan = shape, x.plan(shape)
+		last.segment, last.window = x.pace(last.plan)
+	}
+	return last
+}
+
+func (x *Executor) plan(shape Shape) *Plan {
+	plan := x.plans[shape]
+	if plan == nil {
+		if len(x.plans) == maxPlans {
+			clear(x.plans)
+		}
+		plan = Build(shape, x.group.Rank(), x.facts.Hosts)
+		x.plans[shape] = plan
+	}
+	return plan
+}
+
+// pace sizes the pipeline, in the same way on all ranks. Scratch memory is no more
+// than the bytes in flight, or than its own bound.
+func (x *Executor) pace(plan *Plan) (segment, window int) {
+	const leastWindow, mostWindow, leastSegment = 2, 32, 4 << 10
+	segment = x.model.segment
+	window = min(max(x.model.flight/(segment*max(plan.Blocks, 2)), leastWindow), mostWindow)
+	if plan.MaxSlots > 0 {
+		budget := hostScratch
+		if x.facts.GPUs {
+			budget = gpuScratch
+		}
+		fits := budget / (window * plan.MaxSlots) &^ (blockAlign - 1)
+		segment = min(segment, max(fits, leastSegment))
+	}
+	return segment, window
+}
+
+// retire resolves a run and lets the next one go.
+func (x *Executor) retire(r *run) {
+	x.scratch.put(r.scratch)
+	x.group.End()
+	f, err := r.future, r.err
+	r.future, r.scratch, r.dst.Span, r.src.Span = nil, span.Span{}, span.Span{}, span.Span{}
+	x.runs.Put(r)
+	f.Resolve(err)
+	if x.waiting.Len() > 0 {
+		x.waiting.Pop().begin()
+	} else {
+		x.running--
+	}
+}

@@ -1,0 +1,35 @@
+package collectives
+
+import "github.com/goccl/goccl/internal/call"
+
+// personal builds the collectives in which each block has one sender and one
+// receiver. Every block goes straight there, in one round.
+func (b *builder) personal() {
+	switch b.Kind {
+	case call.Gather:
+		for rank := range b.size {
+			b.deliver(rank, b.Root, rank)
+		}
+	case call.Scatter:
+		for rank := range b.size {
+			b.deliver(b.Root, rank, rank)
+		}
+	default:
+		for rank := range b.size {
+			if rank == b.rank {
+				b.settle(rank)
+			} else {
+				b.send(rank, rank, Region{Src, rank})
+				b.recv(rank, rank, Region{Dst, rank})
+			}
+		}
+	}
+}
+
+func (b *builder) deliver(from, to, block int) {
+	if from != to {
+		b.pass(from, to, block)
+	} else if from == b.rank {
+		b.settle(block)
+	}
+}
