@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/internal/launcher"
 )
 
@@ -55,11 +56,33 @@ func beRank(dir string) error {
 	if err != nil {
 		return err
 	}
+	if err := communicate(id); err != nil {
+		return err
+	}
 	report, err := json.Marshal(id)
 	if err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, fmt.Sprintf("%03d", id.Rank)), report, 0o600)
+}
+
+// communicate checks that the identity is enough to form a working job.
+func communicate(id launcher.Identity) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	c, err := comm.Init(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	sum := []int{c.Rank() + 1}
+	if err := comm.AllReduce(ctx, c, sum, sum, comm.Sum); err != nil {
+		return err
+	}
+	if want := id.Size * (id.Size + 1) / 2; sum[0] != want {
+		return fmt.Errorf("the ranks' sum is %d, want %d", sum[0], want)
+	}
+	return nil
 }
 
 // launch runs the scripts side by side, with $PROGRAM as the rank, and returns

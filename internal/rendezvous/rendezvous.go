@@ -37,9 +37,6 @@ type Config struct {
 	// "localhost" as its host, the job listens on loopback only.
 	Seed        string
 	Credentials auth.Credentials
-	// Ports is where Listen is to listen. The rendezvous itself opens no port but
-	// the seed's, and does not read it.
-	Ports auth.PortRange
 	// Settings must be the same on all ranks, in any order.
 	Settings []Setting
 	// Timeout is how long Join waits.

@@ -1,0 +1,139 @@
+// Package comm is collective and point-to-point communication between the ranks of
+// a job, on host slices and GPU buffers.
+//
+//	c, err := comm.Init(ctx)
+//	if err != nil {
+//		return err
+//	}
+//	defer c.Close()
+//	err = comm.AllReduce(ctx, c, grads, grads, comm.Sum)
+//
+// Buffers are the library's until a call, or the Wait of its [Request], returns.
+//
+// All ranks make a Comm's collectives in the same order; for concurrent use, Split
+// once per goroutine. Send, Recv and SendRecv are safe from any goroutine.
+//
+// A collective that fails or is cancelled fails its Comm on every rank, after which
+// only Shrink and Close work. So pass the job's context, not a single request's.
+package comm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/goccl/goccl/collectives"
+	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/p2p"
+)
+
+// A Comm is an ordered group of ranks. Comms made from one another share their connections.
+type Comm struct {
+	job     *job
+	group   *p2p.Group
+	exec    *collectives.Executor
+	parents []int
+}
+
+func (j *job) newComm(g *p2p.Group, parent *p2p.Group) *Comm {
+	c := &Comm{job: j, group: g}
+	ranks := make([]int, g.Size())
+	for i := range ranks {
+		if ranks[i] = g.JobRank(i); parent != nil {
+			c.parents = append(c.parents, parent.RankOf(ranks[i]))
+		}
+	}
+	facts := j.facts
+	facts.Hosts, facts.GPUs = j.mesh.Placement(ranks)
+	c.exec = collectives.NewExecutor(g, facts, &j.scratch)
+	return c
+}
+
+// Rank returns this rank's number, from 0 to Size()-1.
+func (c *Comm) Rank() int { return c.group.Rank() }
+
+// Size returns the number of ranks.
+func (c *Comm) Size() int { return c.group.Size() }
+
+// LocalRank returns this process's number on its host, as given to Join. Split and
+// Shrink keep it, so that it goes on naming the same GPU.
+func (c *Comm) LocalRank() int { return c.job.localRank }
+
+// ParentRanks returns, after Split or Shrink, each rank's number in the parent.
+func (c *Comm) ParentRanks() []int { return slices.Clone(c.parents) }
+
+// Err returns why c has failed, or nil.
+func (c *Comm) Err() error { return c.wrap("Comm", c.group.Err()) }
+
+// Abort fails c, and the Comms split from it, on every rank, with [ErrAborted] and cause.
+func (c *Comm) Abort(cause error) {
+	c.group.Abort(cmp.Or(cause, errors.New("no cause was given")))
+}
+
+// Close fails c's pending calls with [ErrClosed]. Closing a rank's last Comm also
+// hands completed Sends to their peers, waiting at most the timeout, and frees the
+// connections. Close may be repeated, and a nil Comm may be closed.
+func (c *Comm) Close() error {
+	if c == nil || c.group == nil || !c.group.Close() {
+		return nil
+	}
+	return c.wrap("Close", c.job.close())
+}
+
+// Split makes a Comm of the ranks that pass the same color, ordered by key and then
+// by their rank in c. It is a collective. With a negative color it returns nil, nil.
+func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
+	if err := usable(ctx, c, call.Split); err != nil {
+		return nil, err
+	}
+	id := c.group.NextChild(color)
+	all := make([]int, 2*c.Size())
+	if err := run(ctx, c, &collective{kind: call.Split}, all, []int{color, key}); err != nil {
+		if color >= 0 {
+			c.group.AbandonChild(id, err) // the others may have got further
+		}
+		return nil, err
+	}
+	if color < 0 {
+		return nil, nil
+	}
+	var ranks []int
+	for rank := range c.Size() {
+		if all[2*rank] == color {
+			ranks = append(ranks, rank)
+		}
+	}
+	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(all[2*a+1], all[2*b+1]) })
+	g, err := c.group.OpenChild(id, ranks)
+	if err != nil {
+		return nil, c.wrap("Split", err)
+	}
+	return c.job.newComm(g, c.group), nil
+}
+
+// Shrink returns a working Comm of the ranks that are neither lost nor closed, in
+// their old order. All of them must call it. It takes more than half of the ranks,
+// or exactly half if rank 0 is among them. The caller still closes c.
+func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
+	if err := usable(ctx, c, call.Shrink); err != nil {
+		return nil, err
+	}
+	g, err := c.group.Shrink(ctx)
+	if err != nil {
+		return nil, c.wrap("Shrink", err)
+	}
+	return c.job.newComm(g, c.group), nil
+}
+
+// usable checks the arguments without which not even an error can be delivered.
+func usable(ctx context.Context, c *Comm, kind call.Kind) error {
+	switch {
+	case c == nil || c.group == nil:
+		return &Error{Op: kind.String(), Rank: -1, Peer: -1, Err: fault.Invalidf("the Comm is nil, or was not made by Join")}
+	case ctx == nil:
+		return c.wrap(kind.String(), fault.Invalidf("the context is nil"))
+	}
+	return nil
+}

@@ -1,0 +1,56 @@
+package comm
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/goccl/goccl/mem"
+)
+
+// Config says who a rank is and how it reaches the others. The zero value of
+// each field is its default, and the zero Config is a job of one rank.
+type Config struct {
+	Rank, Size, LocalRank int
+
+	// Seed is the host:port at which rank 0 listens.
+	Seed string
+	// Job keeps jobs apart: ranks of different jobs never meet.
+	Job string
+	// Secret is the job's shared key. Without one, the user's key file is used.
+	Secret []byte
+	// Device is this rank's GPU. It picks the rank's NICs, allows devmem TCP and
+	// sizes the pipeline for a GPU. GPU buffers work without it too.
+	Device mem.Device
+	// Logger receives the rank's log. If nil, warnings go to standard error.
+	Logger *slog.Logger
+
+	// Interfaces selects the data NICs, in the syntax of NCCL_SOCKET_IFNAME.
+	// By default the machine's topology does.
+	Interfaces string
+	// Transport is "auto", or "tcpx" to use sockets within a host too.
+	Transport string
+	// Conns is the number of data connections per pair, 1 to 64. The default is 8.
+	Conns int
+	// Ports is the range, such as "50000-50099", in which ranks listen.
+	// By default the system picks.
+	Ports string
+	// Algorithm is "auto", "ring", "doubling", "direct", "tree" or "hierarchical".
+	// An operation that lacks the named algorithm chooses as under "auto".
+	Algorithm string
+	// Reproducible reduces in rank order, with narrow floats accumulated in
+	// float32 and rounded once, so that a result depends on the inputs alone.
+	Reproducible bool
+	// Unpack is "kernel", or "copy" for one driver copy per run of fragments.
+	Unpack string
+	// Devmem is "auto", "off", or "require" to fail without devmem TCP.
+	Devmem string
+	// PinnedBytes bounds the pinned host memory that stages GPU transfers.
+	// The default is 256 MiB and the least is 4 MiB.
+	PinnedBytes int
+	// Timeout is how long a peer may be silent. The default is 30 seconds.
+	Timeout time.Duration
+	// JoinTimeout is how long Join waits. The default is 5 minutes.
+	JoinTimeout time.Duration
+	// Trace names a file that rank 0 fills with every rank's calls, for Perfetto.
+	Trace string
+}

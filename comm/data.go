@@ -1,0 +1,45 @@
+package comm
+
+import (
+	"reflect"
+	"unsafe"
+
+	"github.com/goccl/goccl/internal/elem"
+	"github.com/goccl/goccl/internal/span"
+	"github.com/goccl/goccl/mem"
+)
+
+// Data is what operations read and write: a slice of a [mem.Element], or a
+// [mem.Buffer] in host or GPU memory.
+type Data interface {
+	~[]int8 | ~[]uint8 | ~[]int16 | ~[]uint16 | ~[]int32 | ~[]uint32 | ~[]int64 | ~[]uint64 | ~[]int | ~[]uint |
+		~[]float32 | ~[]float64 | ~[]mem.Float16 | ~[]mem.BFloat16 | ~[]mem.Float8E4M3 | ~[]mem.Float8E5M2 |
+		mem.Buffer
+}
+
+// Op is a reduction operator.
+type Op = elem.Op
+
+// The operators. Integers wrap around. In Min and Max a NaN wins, and -0 is below +0.
+const (
+	Sum  Op = elem.Sum
+	Prod Op = elem.Prod
+	Min  Op = elem.Min
+	Max  Op = elem.Max
+	Avg  Op = elem.Avg // the sum, divided once; integers truncate
+	And  Op = elem.And // integers only, like Or and Xor
+	Or   Op = elem.Or
+	Xor  Op = elem.Xor
+)
+
+// view sets v to the memory of b. A type switch would miss named slices, so b is
+// told apart by its size and then read as what it is.
+func view[B Data](v *span.View, b B) {
+	if unsafe.Sizeof(b) == unsafe.Sizeof(mem.Buffer{}) {
+		*v = (*span.Opaque)(unsafe.Pointer(&b)).View()
+		return
+	}
+	header := *(*[]byte)(unsafe.Pointer(&b)) // whose length counts elements
+	v.Type = elem.Of(reflect.TypeFor[B]().Elem())
+	v.Host, v.Len = unsafe.Pointer(unsafe.SliceData(header)), len(header)*v.Type.Size()
+}

@@ -1,0 +1,170 @@
+package comm
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/goccl/goccl/collectives"
+	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/device"
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/mesh"
+	"github.com/goccl/goccl/internal/rendezvous"
+	"github.com/goccl/goccl/internal/tuning"
+)
+
+// A job is what the Comms of one rank share.
+type job struct {
+	mesh      *mesh.Mesh
+	localRank int
+	facts     collectives.Facts
+	scratch   collectives.ScratchPool
+}
+
+func (j *job) close() error { return j.mesh.Close() }
+
+// Init joins the job that the environment describes: [ConfigFromEnv], then [Join].
+// Without a launcher the job has one rank.
+func Init(ctx context.Context) (*Comm, error) {
+	cfg, err := ConfigFromEnv()
+	if err != nil {
+		return nil, err
+	}
+	return Join(ctx, cfg)
+}
+
+// Join returns once every rank has joined. It reads no GOCCL_ variable, and ctx
+// governs only the call itself.
+func Join(ctx context.Context, cfg Config) (*Comm, error) {
+	c, err := join(ctx, cfg)
+	if err != nil {
+		return nil, newError("Join", cfg.Rank, err)
+	}
+	return c, nil
+}
+
+func join(ctx context.Context, cfg Config) (*Comm, error) {
+	if ctx == nil {
+		return nil, fault.Invalidf("the context is nil")
+	}
+	cfg, err := cfg.resolved()
+	if err != nil {
+		return nil, err
+	}
+	algorithm, _ := collectives.ParseAlgorithm(cfg.Algorithm)
+	if cfg.Reproducible && algorithm != collectives.Auto && algorithm != collectives.Direct {
+		return nil, fault.Invalidf("the %v algorithm cannot reduce in rank order, which Reproducible asks for: use auto or direct", algorithm)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	wiring, err := cfg.wiring()
+	if err != nil {
+		return nil, err
+	}
+	j := &job{localRank: cfg.LocalRank}
+	if j.mesh, err = mesh.Join(ctx, wiring); err != nil {
+		return nil, err
+	}
+	j.facts = collectives.Facts{
+		Sockets: !j.mesh.SharedMemory(), Force: algorithm, Reproducible: cfg.Reproducible, Segment: tuning.From(ctx).Segment,
+	}
+	c := j.newComm(j.mesh.World, nil)
+	c.logChoices(cfg)
+	return c, nil
+}
+
+func (cfg Config) wiring() (mesh.Config, error) {
+	wiring := mesh.Config{
+		Rank: cfg.Rank, Size: cfg.Size, Seed: cfg.Seed, Job: cfg.Job, Secret: cfg.Secret,
+		Interfaces: cfg.Interfaces, Ports: cfg.Ports, Conns: cfg.Conns, Sockets: cfg.Transport == "tcpx",
+		Timeout: cfg.Timeout, JoinTimeout: cfg.JoinTimeout, Logger: cfg.Logger.With("rank", cfg.Rank),
+		DriverCopies: cfg.Unpack == "copy", Devmem: cfg.Devmem, PinnedBytes: cfg.PinnedBytes,
+		Settings: []rendezvous.Setting{
+			{Name: "GOCCL_TRANSPORT", Value: cfg.Transport},
+			{Name: "GOCCL_CONNS", Value: strconv.Itoa(cfg.Conns)},
+			{Name: "GOCCL_ALGO", Value: cfg.Algorithm},
+			{Name: "GOCCL_REPRODUCIBLE", Value: strconv.FormatBool(cfg.Reproducible)},
+		},
+	}
+	if cfg.Device != nil {
+		if wiring.GPU = device.Of(cfg.Device); wiring.GPU == nil {
+			return mesh.Config{}, fault.Invalidf("Config.Device is not an open device")
+		}
+	}
+	return wiring, nil
+}
+
+func (c *Comm) logChoices(cfg Config) {
+	m := c.job.mesh
+	within := "tcpx"
+	if m.SharedMemory() {
+		within = "shm"
+	}
+	cfg.Logger.Info("joined", "rank", cfg.Rank, "size", cfg.Size, "hosts", c.exec.Hosts(),
+		"within_host", within, "between_hosts", "tcpx", "nics", m.NICs(), "conns", cfg.Conns, "workers", m.Workers())
+	if cfg.Rank == 0 && cfg.Size > 1 {
+		for _, kind := range []call.Kind{call.AllReduce, call.AllGather, call.Broadcast} {
+			cfg.Logger.Info("algorithms", "op", kind.String(), "1KiB", c.exec.Choose(kind, 1<<10).String(),
+				"64KiB", c.exec.Choose(kind, 64<<10).String(), "64MiB", c.exec.Choose(kind, 64<<20).String())
+		}
+	}
+}
+
+// JoinLocal makes a job whose ranks are all in this process, one for each Config
+// and in their order: one per GPU, say. It fills in Rank, LocalRank, Size, Seed and
+// Secret where they are zero. Each Comm needs a goroutine of its own, or Start calls.
+func JoinLocal(ctx context.Context, cfgs []Config) ([]*Comm, error) {
+	if ctx == nil || len(cfgs) == 0 {
+		return nil, newError("JoinLocal", -1, fault.Invalidf("it takes a context and at least one Config"))
+	}
+	for attempt := 1; ; attempt++ {
+		comms, err := joinLocal(ctx, slices.Clone(cfgs))
+		// Another program can take the seed's port between its choice and its use.
+		if attempt == 3 || cfgs[0].Seed != "" || !errors.Is(err, syscall.EADDRINUSE) {
+			return comms, err
+		}
+	}
+}
+
+func joinLocal(ctx context.Context, cfgs []Config) ([]*Comm, error) {
+	seed, secret := cfgs[0].Seed, []byte(rand.Text())
+	if seed == "" && len(cfgs) > 1 {
+		var err error
+		if seed, err = mesh.FreeSeed(); err != nil {
+			return nil, newError("JoinLocal", -1, err)
+		}
+	}
+	for i := range cfgs {
+		cfg := &cfgs[i]
+		if cfg.Rank != 0 && cfg.Rank != i || cfg.Size != 0 && cfg.Size != len(cfgs) {
+			return nil, newError("JoinLocal", i, fault.Invalidf("Config %d of %d says that it is rank %d of %d", i, len(cfgs), cfg.Rank, cfg.Size))
+		}
+		cfg.Rank, cfg.Size, cfg.LocalRank, cfg.Seed = i, len(cfgs), cmp.Or(cfg.LocalRank, i), cmp.Or(cfg.Seed, seed)
+		if len(cfg.Secret) == 0 {
+			cfg.Secret = secret
+		}
+	}
+	comms := make([]*Comm, len(cfgs))
+	joins, ctx := errgroup.WithContext(ctx)
+	for i, cfg := range cfgs {
+		joins.Go(func() (err error) {
+			comms[i], err = Join(ctx, cfg)
+			return err
+		})
+	}
+	if err := joins.Wait(); err != nil {
+		for _, c := range comms {
+			c.Close()
+		}
+		return nil, err
+	}
+	return comms, nil
+}
