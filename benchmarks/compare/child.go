@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,7 +28,12 @@ func execute(ctx context.Context, env []string, argv ...string) (string, error) 
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	cmd.WaitDelay = 3 * time.Second
 	err := cmd.Run()
+	const shown = 1000
+	complaint := strings.TrimSpace(string(stderr.Next(shown)))
 	if err == nil {
+		if complaint != "" { // such as a fallback to another transport
+			log.Printf("%s: %s", filepath.Base(argv[0]), complaint)
+		}
 		return stdout.String(), nil
 	}
 	if cmd.Process != nil {
@@ -36,9 +42,7 @@ func execute(ctx context.Context, env []string, argv ...string) (string, error) 
 	if ctx.Err() != nil {
 		return stdout.String(), context.Cause(ctx)
 	}
-	const shown = 1000
-	complaint := strings.TrimSpace(stderr.String())
-	return stdout.String(), fmt.Errorf("%s: %w: %s", filepath.Base(argv[0]), err, complaint[:min(len(complaint), shown)])
+	return stdout.String(), fmt.Errorf("%s: %w: %s", filepath.Base(argv[0]), err, complaint)
 }
 
 // runPeer runs a program that follows peers/method.h, with the job's arguments
