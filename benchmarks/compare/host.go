@@ -17,6 +17,9 @@ const (
 	hostLimit = 20 * time.Second
 	// MPICH never yields, so with more ranks than cores every message costs a time slice.
 	spinningLimit = 3 * time.Second
+	// The peers allocate scratch memory in every call. Above 32 MiB glibc would map
+	// and fault it in afresh each time, which can double a call's time.
+	keepHeap = "MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000"
 )
 
 // A placement is the conditions that peers' settings depend on.
@@ -65,10 +68,10 @@ func hostSuite(t *tools) suite {
 
 // mpiSetting runs an MPI program. The options that matter are the setting's name.
 func (t *tools) mpiSetting(flavour, always, options string, limit time.Duration) setting {
-	return setting{name: options, limit: limit, run: func(ctx context.Context, j job) ([]sample, error) {
+	return setting{name: keepHeap + " " + options, limit: limit, run: func(ctx context.Context, j job) ([]sample, error) {
 		command := slices.Concat([]string{"mpirun." + flavour, "-np", strconv.Itoa(j.ranks)},
 			strings.Fields(always+" "+options), []string{t.program(flavour)})
-		return runPeer(ctx, j, nil, command)
+		return runPeer(ctx, j, strings.Fields(keepHeap), command)
 	}}
 }
 
@@ -146,9 +149,10 @@ func (t *tools) gloo(p placement) contestant {
 	}}
 	add := func(algorithm, mode string, maxBytes int) {
 		c.settings = append(c.settings, setting{
-			name: algorithm + ", " + mode, maxBytes: maxBytes, limit: hostLimit,
+			name: keepHeap + " " + algorithm + " " + mode, maxBytes: maxBytes, limit: hostLimit,
 			run: func(ctx context.Context, j job) ([]sample, error) {
-				return runPeer(ctx, j, []string{"TMPDIR=" + t.scratch}, []string{t.program("gloo")}, strconv.Itoa(j.ranks), algorithm, mode)
+				env := append(strings.Fields(keepHeap), "TMPDIR="+t.scratch)
+				return runPeer(ctx, j, env, []string{t.program("gloo")}, strconv.Itoa(j.ranks), algorithm, mode)
 			},
 		})
 	}

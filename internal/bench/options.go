@@ -23,7 +23,7 @@ const (
 	Slowest
 )
 
-// AllRoots, as Options.Root, measures each rank as the root in turn.
+// AllRoots is the Options.Root that makes each rank the root in turn.
 const AllRoots = -1
 
 // Options say what to measure. Every rank must have the same.
