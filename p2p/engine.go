@@ -89,6 +89,7 @@ type Engine struct {
 	calls     int // unresolved Futures
 	visits    uint64
 	parked    bool // the background goroutine sleeps in the watcher
+	lastTick  time.Duration
 	nextTick  time.Duration
 	ticks     uint64
 	idleSince time.Duration
@@ -160,12 +161,12 @@ func (e *Engine) Connect(ctx context.Context) error {
 	for step := -neighbours; step <= neighbours; step++ {
 		p := &e.peers[(e.cfg.Rank+step+neighbours*e.cfg.Size)%e.cfg.Size]
 		p.pending++
-		err := e.sleepUntil(ctx, func() bool { return p.link != nil || p.gone != nil || e.evicted != nil })
+		err := e.sleepUntil(ctx, func() bool { return p.link != nil || p.gone != nil })
 		p.pending--
 		if err != nil {
 			return err
 		}
-		if errors.Is(p.gone, fault.ErrPeerLost) {
+		if p.gone != nil && !errors.Is(p.gone, fault.ErrClosed) {
 			return p.gone
 		}
 	}

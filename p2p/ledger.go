@@ -135,20 +135,29 @@ func (g *Group) onProbe(p *peer, h *Header) {
 	case g.err != nil || h.user():
 	case h.flags&flagFinal != 0 && g.members != nil:
 		g.mismatchLongAgo(p, h)
-	case int32(h.seq-g.ledger.next) < -history && !g.stillIn(h.seq):
-		p.send(&Header{kind: framePast, group: g.id, seq: h.seq, sig: h.sig}, nil)
+	case int32(h.seq-g.ledger.next) < -history:
+		g.onOldProbe(p, h)
 	default:
 		g.note(p, h.seq, h.sig)
 	}
 }
 
-func (g *Group) stillIn(seq uint32) bool {
+// onOldProbe handles a collective that has left the ledger. It may still be
+// running, or waiting its turn, if many were started at once.
+func (g *Group) onOldProbe(p *peer, h *Header) {
+	over := true
 	for r := g.live.first; r != nil; r = r.next {
-		if !r.user && int32(r.Seq-seq) <= 0 {
-			return true
+		if r.user || int32(r.Seq-h.seq) > 0 {
+			continue
+		}
+		if over = false; r.Seq == h.seq && !r.Sig.SameCall(h.sig) {
+			g.disagree(p, h.seq, r.Sig, h.sig)
+			return
 		}
 	}
-	return false
+	if over {
+		p.send(&Header{kind: framePast, group: g.id, seq: h.seq, sig: h.sig}, nil)
+	}
 }
 
 // onPast hears that a peer has finished a collective. If this rank still lacks
@@ -184,8 +193,8 @@ func (g *Group) tick() {
 		if r.user {
 			h.flags = flagUser
 		}
-		if p := r.suspect(); p != nil && p.probed != g.e.ticks+g.id {
-			p.probed = g.e.ticks + g.id
+		if p := r.suspect(); p != nil && p.probed[class(r.user)] != g.e.ticks+g.id {
+			p.probed[class(r.user)] = g.e.ticks + g.id
 			p.send(&h, nil)
 		}
 	}

@@ -93,7 +93,7 @@ func (e *Engine) onNotice(from *peer, h *Header, text []byte) error {
 	switch h.kind {
 	case frameLost:
 		if about.rank == e.cfg.Rank {
-			return ejection{fault.Blame(from.rank, fault.ErrPeerLost, "the job has given up on this rank: %s", text)}
+			return ejection{fault.Blame(about.rank, fault.ErrPeerLost, "the job has given up on this rank: %s", text)}
 		}
 		if about == from {
 			return fmt.Errorf("%s", text)

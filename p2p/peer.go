@@ -21,10 +21,12 @@ type peer struct {
 	link       Link
 	cancelDial context.CancelFunc // set while a dial is under way
 	backlog    []frame            // sent before the link existed
-	owed       bool               // the backlog holds a message or a verdict
+	owed       bool               // the backlog holds a message, a verdict or a probe
 	gone       error              // why there will never be a link again
 	departed   bool               // is known to close cleanly
 	refusedAt  time.Duration      // when a dial found nobody listening
+	severed    bool               // its link broke before it said anything
+	heard      bool               // a frame has come from it
 	shunned    bool               // could not be reached, so is no neighbour
 	last       LinkStats          // of the link that has ended
 
@@ -34,7 +36,7 @@ type peer struct {
 	neighbour bool
 	pinged    bool          // a ping is unanswered
 	silence   time.Duration // since then
-	probed    uint64        // the tick of the last probe
+	probed    [2]uint64     // the tick of the last probe, by class
 
 	credit [2]int // eager bytes that this rank may still send, by class
 	refund [2]int // eager bytes consumed here and not yet returned
@@ -62,7 +64,7 @@ func (p *peer) send(h *Header, payload []byte) {
 		p.touch()
 	case p.gone == nil:
 		p.backlog = append(p.backlog, frame{*h, slices.Clone(payload)})
-		p.owed = p.owed || h.kind == frameEager || h.kind == frameVerdict
+		p.owed = p.owed || h.kind == frameEager || h.kind == frameVerdict || h.kind == frameProbe
 		p.dial()
 	}
 }
@@ -110,9 +112,7 @@ func (p *peer) dial() {
 			p.attach(link)
 		case ctx.Err() != nil, errors.Is(err, ErrCrossed):
 		case errors.Is(err, ErrGone):
-			p.stopDialing()
-			p.refusedAt = e.now()
-			p.judgeRefusal()
+			p.refused()
 		default:
 			e.leave(fmt.Errorf("connecting to rank %d: %w", p.rank, err))
 		}
@@ -120,6 +120,14 @@ func (p *peer) dial() {
 		e.kick()
 		return nil
 	})
+}
+
+// refused notes that the peer is no longer there, before it is known why.
+func (p *peer) refused() {
+	p.stopDialing()
+	p.refusedAt = p.e.now()
+	p.judgeRefusal()
+	p.e.pickNeighbours()
 }
 
 func (p *peer) stopDialing() {
@@ -132,12 +140,8 @@ func (p *peer) stopDialing() {
 
 func (p *peer) attach(link Link) {
 	e := p.e
-	if p.link != nil || p.gone != nil {
-		if errors.Is(p.gone, fault.ErrPeerLost) {
-			link.Send(&Header{kind: frameLost, tag: uint32(p.rank)}, []byte("it was lost earlier"))
-			link.Flush()
-		}
-		link.Close()
+	if p.link != nil || p.gone != nil || p.severed {
+		p.turnAway(link)
 		return
 	}
 	p.stopDialing()
@@ -151,8 +155,24 @@ func (p *peer) attach(link Link) {
 	p.backlog, p.owed = nil, false
 	if e.closing {
 		p.sayBye()
+	} else if p.rank != e.cfg.Rank {
+		p.send(&Header{kind: framePong}, nil) // from now on a break means a crash
 	}
 	p.heat()
+}
+
+// turnAway closes a link that comes too late, and says why.
+func (p *peer) turnAway(link Link) {
+	switch e := p.e; {
+	case e.evicted != nil:
+		link.Send(&Header{kind: frameLost, tag: uint32(e.cfg.Rank)}, []byte("it has left the job"))
+	case errors.Is(p.gone, fault.ErrPeerLost):
+		link.Send(&Header{kind: frameLost, tag: uint32(p.rank)}, []byte("it was lost earlier"))
+	case e.closing:
+		link.Send(&Header{kind: frameBye}, nil)
+	}
+	link.Flush()
+	link.Close()
 }
 
 func (p *peer) sayBye() {
@@ -176,6 +196,10 @@ func (p *peer) poll(thorough bool) bool {
 		p.e.leave(ejected.error)
 	case errors.Is(err, errBye), p.departed, p.e.closing:
 		p.end(p.closedError())
+	case !p.heard: // a rank that closes drops the links that are still in the making
+		p.dropLink()
+		p.severed = true
+		p.refused()
 	default:
 		p.e.lose(p, fmt.Sprintf("its link to rank %d broke: %v", p.e.cfg.Rank, err), nil)
 	}
@@ -195,22 +219,26 @@ func (p *peer) end(cause error) {
 	p.gone = cause
 	p.stopDialing()
 	p.backlog, p.owed = nil, false
-	if link := p.link; link != nil {
-		link.Flush()
-		p.last = link.Stats()
-		link.Close()
-		p.link = nil
-		e.linked = slices.DeleteFunc(slices.Clone(e.linked), func(q *peer) bool { return q == p })
-	}
+	p.dropLink()
 	for _, g := range e.groups {
 		g.peerGone(p, cause)
 	}
 	p.dropBulk()
 }
 
+func (p *peer) dropLink() {
+	if link := p.link; link != nil {
+		link.Flush()
+		p.last = link.Stats()
+		link.Close()
+		p.link = nil
+		p.e.linked = slices.DeleteFunc(slices.Clone(p.e.linked), func(q *peer) bool { return q == p })
+	}
+}
+
 // Frame implements Sink.
 func (p *peer) Frame(h *Header, payload []byte) error {
-	p.pinged, p.silence = false, 0
+	p.heard, p.pinged, p.silence = true, false, 0
 	e := p.e
 	switch h.kind {
 	case frameEager, frameOffer:

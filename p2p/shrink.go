@@ -21,6 +21,7 @@ type shrink struct {
 	round    uint32
 	future   *Future  // the call in progress
 	voted    *big.Int // nil until this rank has voted in this round
+	promised []uint64 // the Groups that its votes in this round allow others to open
 	votes    map[ballot]*big.Int
 	verdicts map[ballot]*big.Int
 }
@@ -60,13 +61,13 @@ func (g *Group) endShrink(err error) {
 	f.Resolve(err)
 }
 
-// closeShrink tells those who may decide on this rank's last vote not to wait for it.
+// closeShrink tells those who may decide on one of this rank's votes not to wait for it.
 func (g *Group) closeShrink() {
 	if g.shrink.future != nil {
 		g.endShrink(fault.ErrClosed)
 	}
-	if g.shrink.voted != nil {
-		g.e.abandon(g.survivorsID(g.shrink.voted), fault.ErrClosed)
+	for _, id := range g.shrink.promised {
+		g.e.abandon(id, fault.ErrClosed)
 	}
 }
 
@@ -107,7 +108,7 @@ func (g *Group) stepShrink() {
 	}
 	excluded := g.excluded()
 	if s.voted == nil || s.voted.Cmp(excluded) != 0 {
-		s.voted = excluded
+		s.voted, s.promised = excluded, append(s.promised, g.survivorsID(excluded))
 		g.tell(frameVote, excluded)
 	}
 	survivors := g.outside(excluded)
@@ -172,7 +173,7 @@ func (g *Group) decide(excluded *big.Int) {
 		delete(s.verdicts, ballot{s.round, m.peer})
 	}
 	s.round++
-	s.voted = nil
+	s.voted, s.promised = nil, nil
 	g.endShrink(nil)
 }
 

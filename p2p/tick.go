@@ -1,8 +1,11 @@
 package p2p
 
 import (
+	"errors"
 	"fmt"
 	"time"
+
+	"github.com/goccl/goccl/internal/fault"
 )
 
 const (
@@ -23,16 +26,17 @@ func PingsSpan(timeout time.Duration) time.Duration {
 
 func (e *Engine) tickPeriod() time.Duration { return PingsSpan(e.cfg.Timeout) / (4 * ticksPerPing) }
 
-// tick does what depends on time. Silence is counted in ticks, not read off the
-// clock, so a rank that was itself paused or starved accuses nobody.
+// tick does what depends on time. A tick counts for at most two periods of silence,
+// so a rank that was itself paused or starved accuses nobody.
 func (e *Engine) tick() {
+	now := e.now()
+	elapsed := min(now-e.lastTick, 2*e.tickPeriod())
+	e.lastTick = now
 	e.ticks++
-	if !e.closing {
-		e.pickNeighbours()
-	}
+	e.pickNeighbours()
 	for i := range e.peers {
 		if p := &e.peers[i]; p.gone == nil && i != e.cfg.Rank {
-			p.tick()
+			p.tick(elapsed)
 		}
 	}
 	for _, g := range e.groups {
@@ -47,23 +51,27 @@ func (e *Engine) pickNeighbours() {
 	wanted := neighbours
 	for step := 1; step < len(e.peers) && wanted > 0 && !e.closing; step++ {
 		p := &e.peers[(e.cfg.Rank+step)%len(e.peers)]
-		if p.neighbour = p.gone == nil && !p.departed && !p.shunned; p.neighbour {
+		if p.neighbour = p.gone == nil && !p.departed && !p.shunned && p.refusedAt == 0; p.neighbour {
 			p.dial()
 			wanted--
 		}
 	}
 }
 
-func (p *peer) tick() {
+func (p *peer) tick(elapsed time.Duration) {
 	e := p.e
 	switch {
 	case p.refusedAt != 0:
 		p.judgeRefusal()
 	case p.pinged || p.cancelDial != nil:
-		if p.silence += e.tickPeriod(); p.silence > e.cfg.Timeout {
+		if p.silence += elapsed; p.silence > e.cfg.Timeout {
 			p.giveUp(fmt.Sprintf("it did not answer rank %d for %v", e.cfg.Rank, e.cfg.Timeout))
 		}
-	case p.link != nil && (p.neighbour || p.pending > 0 || p.link.Busy()) && e.ticks%ticksPerPing == 0:
+	case p.link == nil:
+		if p.pending > 0 { // Connect leaves the first dial to the peer
+			p.dial()
+		}
+	case (p.neighbour || p.pending > 0 || p.link.Busy()) && e.ticks%ticksPerPing == 0:
 		p.pinged = true
 		p.send(&Header{kind: framePing}, nil)
 	}
@@ -75,9 +83,30 @@ func (p *peer) judgeRefusal() {
 	case p.refusedAt == 0:
 	case p.departed:
 		p.end(p.closedError())
-	case p.e.now()-p.refusedAt > refusalGrace:
+	case p.e.now()-p.refusedAt <= refusalGrace:
+	case p.amongClosed():
+		p.end(p.closedError())
+	default:
 		p.giveUp(fmt.Sprintf("it refused a connection from rank %d", p.e.cfg.Rank))
 	}
+}
+
+// amongClosed guesses the fate of a rank that has gone without any news. The ranks
+// that were linked to it must have gone too, or they would have told, so it takes
+// that of the nearest ones on either side whose fate is known.
+func (p *peer) amongClosed() (closed bool) {
+	peers := p.e.peers
+	for _, step := range [...]int{1, len(peers) - 1} {
+		q := p
+		for q.link == nil && q.gone == nil && !q.departed { // ends at this rank, if not before
+			q = &peers[(q.rank+step)%len(peers)]
+		}
+		if errors.Is(q.gone, fault.ErrPeerLost) {
+			return false
+		}
+		closed = closed || q.gone != nil || q.departed
+	}
+	return closed
 }
 
 // giveUp accuses an unresponsive peer. One that was wanted only as a new neighbour
@@ -86,7 +115,7 @@ func (p *peer) giveUp(why string) {
 	switch {
 	case p.e.closing:
 		p.end(p.closedError())
-	case p.link != nil || p.pending > 0 || p.owed:
+	case p.link != nil || p.severed || p.pending > 0 || p.owed:
 		p.e.lose(p, why, nil)
 	default:
 		p.stopDialing()

@@ -40,6 +40,10 @@ func (l *Link) shut(ln *lane) {
 	ln.tx.Unlock()
 	ln.rx.Unlock()
 	l.net.crew.remove(ln)
+	if ln.tx.splicer != nil {
+		ln.tx.splicer.Close()
+		l.net.splicers--
+	}
 	if ln.devmem != nil {
 		l.open -= ln.devmem.batches.Len()
 		ln.stats.TokensHeld = 0
@@ -76,7 +80,7 @@ func (l *Link) onDead(s p2p.Sink, ln *lane, position int64) error {
 
 // checkStalls kills the lanes on which announced bytes do not come.
 func (l *Link) checkStalls(s p2p.Sink) {
-	if l.open == 0 {
+	if l.replaceLanes(); l.open == 0 {
 		l.lastCheck = time.Time{}
 		return
 	}

@@ -75,10 +75,15 @@ func (l *Link) wantLanes() bool {
 		body, _ := json.Marshal(endpoints[:min(len(endpoints), mostEndpoints)])
 		l.control.put(recordNICs, 0, body)
 	}
-	if !s.redial.IsZero() && l.dials() && !s.dialing && time.Now().After(s.redial) {
+	return s.ready
+}
+
+// replaceLanes dials the dead lanes again once it is time. It does not wait for
+// data to send, since all of that may be the other rank's.
+func (l *Link) replaceLanes() {
+	if s := &l.setup; !s.redial.IsZero() && l.dials() && !s.dialing && time.Now().After(s.redial) {
 		l.dialLanes()
 	}
-	return s.ready
 }
 
 func (l *Link) onNICs(body []byte) error {
@@ -329,7 +334,9 @@ func (l *Link) addLane(number int, conn dataConn) (err error) {
 	if i < 0 {
 		i, l.paths = len(l.paths), append(l.paths, newPath(conn.local, conn.remote))
 	}
-	ln.path = l.paths[i]
+	if ln.path = l.paths[i]; len(ln.path.lanes) == 0 { // forget the rate at which it died
+		*ln.path = *newPath(conn.local, conn.remote)
+	}
 	ln.path.lanes = append(ln.path.lanes, ln)
 
 	if !l.peer.SameHost {
