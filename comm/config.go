@@ -51,6 +51,7 @@ type Config struct {
 	Timeout time.Duration
 	// JoinTimeout is how long Join waits. The default is 5 minutes.
 	JoinTimeout time.Duration
-	// Trace names a file that rank 0 fills with every rank's calls, for Perfetto.
+	// Trace names a file for Perfetto, to which each rank adds its calls on a common
+	// timeline. Join starts it afresh. All ranks set it, or none.
 	Trace string
 }

@@ -82,16 +82,21 @@ func join(ctx context.Context, cfg Config) (*Comm, error) {
 }
 
 func (cfg Config) wiring() (mesh.Config, error) {
+	tracing := "unset"
+	if cfg.Trace != "" {
+		tracing = "set" // the paths may differ
+	}
 	wiring := mesh.Config{
 		Rank: cfg.Rank, Size: cfg.Size, Seed: cfg.Seed, Job: cfg.Job, Secret: cfg.Secret,
 		Interfaces: cfg.Interfaces, Ports: cfg.Ports, Conns: cfg.Conns, Sockets: cfg.Transport == "tcpx",
 		Timeout: cfg.Timeout, JoinTimeout: cfg.JoinTimeout, Logger: cfg.Logger.With("rank", cfg.Rank),
-		DriverCopies: cfg.Unpack == "copy", Devmem: cfg.Devmem, PinnedBytes: cfg.PinnedBytes,
+		DriverCopies: cfg.Unpack == "copy", Devmem: cfg.Devmem, PinnedBytes: cfg.PinnedBytes, Trace: cfg.Trace,
 		Settings: []rendezvous.Setting{
 			{Name: "GOCCL_TRANSPORT", Value: cfg.Transport},
 			{Name: "GOCCL_CONNS", Value: strconv.Itoa(cfg.Conns)},
 			{Name: "GOCCL_ALGO", Value: cfg.Algorithm},
 			{Name: "GOCCL_REPRODUCIBLE", Value: strconv.FormatBool(cfg.Reproducible)},
+			{Name: "GOCCL_TRACE", Value: tracing},
 		},
 	}
 	if cfg.Device != nil {

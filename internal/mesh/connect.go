@@ -76,6 +76,8 @@ func (m *Mesh) handle(ctx context.Context, conn net.Conn, h auth.Hello) {
 		m.network.Accept(ctx, conn, h.From, h.Index, h.Token)
 	case auth.Control, auth.Shm:
 		m.acceptLink(ctx, conn, h.From)
+	case auth.Status:
+		m.answer(ctx, conn, h)
 	default:
 		conn.Close()
 	}

@@ -53,7 +53,7 @@ type Config struct {
 	Devmem       string
 	PinnedBytes  int
 
-	Observe func(p2p.Record)
+	Trace string // a file, or empty
 }
 
 // A Mesh is one rank's place in a job.
@@ -75,11 +75,14 @@ type Mesh struct {
 	servers   errgroup.Group
 	strangers atomic.Int64
 	turns     []turn // by rank
+
+	stopDirectory context.CancelFunc
+	tracing
 }
 
 // Join returns once this rank knows all others and is linked to its neighbours.
 func Join(ctx context.Context, cfg Config) (*Mesh, error) {
-	m := &Mesh{cfg: cfg, sizes: tuning.From(ctx), turns: make([]turn, cfg.Size), stop: func() {}}
+	m := &Mesh{cfg: cfg, sizes: tuning.From(ctx), turns: make([]turn, cfg.Size), stop: func() {}, stopDirectory: func() {}}
 	if err := m.join(ctx); err != nil {
 		if m.World != nil {
 			m.World.Abort(err)
@@ -104,13 +107,19 @@ func (m *Mesh) join(ctx context.Context) error {
 	if cfg.Devmem == "require" && cfg.GPU == nil {
 		return fault.Invalidf("devmem TCP is required, but Config.Device names no GPU")
 	}
+	if err := m.openTrace(); err != nil {
+		return err
+	}
 	var gpu device.Identity
 	if cfg.GPU != nil {
 		gpu = cfg.GPU.Identity()
 	}
 	if cfg.Size == 1 { // even listing the NICs would open a socket
 		m.cards = []card{newCard(nil, gpu.UUID)}
-		return m.startEngine()
+		if err := m.startEngine(); err != nil {
+			return err
+		}
+		return m.startTrace(ctx)
 	}
 
 	if m.machine, err = topology.Discover(); err != nil {
@@ -131,19 +140,22 @@ func (m *Mesh) join(ctx context.Context) error {
 		return err
 	}
 	m.serve()
-	return m.Engine.Connect(ctx)
+	m.serveDirectory()
+	if err := m.Engine.Connect(ctx); err != nil {
+		return err
+	}
+	return m.startTrace(ctx)
 }
 
 // meet finds the other ranks, and opens the listener whose address they get.
 func (m *Mesh) meet(ctx context.Context, mine card, ports auth.PortRange) (err error) {
 	cfg := &m.cfg
-	secret := cfg.Secret
-	if len(secret) == 0 {
-		if secret, err = auth.UserKey(); err != nil {
+	if len(cfg.Secret) == 0 {
+		if cfg.Secret, err = auth.UserKey(); err != nil {
 			return err
 		}
 	}
-	m.creds = auth.NewCredentials(secret, cfg.Job)
+	m.creds = auth.NewCredentials(cfg.Secret, cfg.Job)
 	m.job, err = rendezvous.Join(ctx, rendezvous.Config{
 		Rank: cfg.Rank, Size: cfg.Size, Seed: cfg.Seed, Credentials: m.creds, Settings: cfg.Settings,
 		Timeout: cfg.JoinTimeout, Logger: cfg.Logger, Rejected: m.rejected,
@@ -204,7 +216,7 @@ func (m *Mesh) startEngine() (err error) {
 	m.Engine, m.World, err = p2p.New(p2p.Config{
 		Rank: cfg.Rank, Size: cfg.Size, Dialer: m, Logger: cfg.Logger, Timeout: cfg.Timeout,
 		EagerLimit: cmp.Or(m.sizes.EagerLimit, p2p.MaxPayload), Crowded: m.cores() == 0,
-		Nearby: m.nearby, Stage: m.stageOptions, Observe: cfg.Observe,
+		Nearby: m.nearby, Stage: m.stageOptions, Observe: m.observe,
 	})
 	if err != nil || cfg.GPU == nil {
 		return err
@@ -259,6 +271,7 @@ func (m *Mesh) Close() (err error) {
 		err = m.Engine.Close()
 	}
 	m.stop()
+	m.stopDirectory()
 	_ = m.servers.Wait()
 	for _, l := range m.listeners {
 		l.Close()
@@ -268,6 +281,9 @@ func (m *Mesh) Close() (err error) {
 	}
 	if m.job != nil {
 		err = errors.Join(err, m.job.Close())
+	}
+	if m.tracer != nil {
+		err = errors.Join(err, m.tracer.Close())
 	}
 	return err
 }

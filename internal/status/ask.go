@@ -1,0 +1,176 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/goccl/goccl/internal/auth"
+	"github.com/goccl/goccl/internal/rendezvous"
+)
+
+// ToolRank is the Hello.From of those who ask.
+const ToolRank = -1
+
+// A Query names a job, by its seed, its ranks on this host, or both.
+type Query struct {
+	Seed, Job string
+	Locals    []Local
+	Secret    []byte
+	// Timeout bounds each of two steps: finding the ranks, and asking them.
+	Timeout time.Duration
+}
+
+// A Report is a job's Directory and what each rank said.
+type Report struct {
+	Directory
+	Ranks []Rank
+}
+
+// A Rank has a State, or else an Absence that says why not.
+type Rank struct {
+	State
+	Absence string
+}
+
+// Ask asks all ranks at once. It fails only if nobody says where they are.
+func Ask(ctx context.Context, q Query) (Report, error) {
+	directory, err := q.find(ctx)
+	if err != nil {
+		return Report{}, cmp.Or(ctx.Err(), err)
+	}
+	report := Report{directory, make([]Rank, len(directory.Addrs))}
+	creds := auth.NewCredentials(q.Secret, string(directory.Job))
+	var asks errgroup.Group
+	for rank, addr := range directory.Addrs {
+		asks.Go(func() error {
+			r := &report.Ranks[rank]
+			hello := auth.Hello{Purpose: auth.Status, Roster: directory.Roster, From: ToolRank, To: rank}
+			err := q.call(ctx, "tcp", addr.String(), creds, hello, func(conn io.Reader) (err error) {
+				r.State, err = readState(conn, len(report.Ranks))
+				return err
+			})
+			if err != nil {
+				*r = q.absent(rank, err)
+			}
+			return nil
+		})
+	}
+	_ = asks.Wait()
+	return report, ctx.Err()
+}
+
+func (q Query) absent(rank int, err error) Rank {
+	r := Rank{Absence: q.explain(err)}
+	if i := slices.IndexFunc(q.Locals, func(l Local) bool { return l.Rank == rank }); i >= 0 {
+		if r.PID = q.Locals[i].PID; q.Locals[i].stopped() {
+			r.Absence = "is stopped, by a signal or a debugger"
+		}
+	}
+	return r
+}
+
+func (q Query) explain(err error) string {
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Sprintf("did not answer within %v: it is stopped, starved or cut off", q.Timeout)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return "is gone: nothing listens at its address"
+	}
+	return fmt.Sprintf("cannot be asked: %v", err)
+}
+
+// find takes the first Directory that rank 0 or a rank of this host gives.
+func (q Query) find(ctx context.Context) (Directory, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	found := make(chan Directory, len(q.Locals)+1)
+	errs := make([]error, len(q.Locals)+1)
+	var tries errgroup.Group
+	try := func(i int, source func() (Directory, error)) {
+		tries.Go(func() error {
+			var d Directory
+			if d, errs[i] = source(); errs[i] == nil {
+				found <- d
+				cancel()
+			}
+			return nil
+		})
+	}
+	for i, l := range q.Locals {
+		try(i, func() (Directory, error) { return q.askLocal(ctx, l) })
+	}
+	if q.Seed != "" {
+		try(len(q.Locals), func() (Directory, error) { return q.askSeed(ctx) })
+	}
+	_ = tries.Wait()
+	if len(found) > 0 {
+		return <-found, nil
+	}
+	// A refusal says more than another rank's silence.
+	for _, err := range errs {
+		if _, refused := errors.AsType[*auth.Refusal](err); refused {
+			return Directory{}, err
+		}
+	}
+	return Directory{}, cmp.Or(errors.Join(errs...), errors.New("no job was named"))
+}
+
+func (q Query) askLocal(ctx context.Context, l Local) (d Directory, err error) {
+	hello := auth.Hello{Purpose: auth.Status, From: ToolRank, To: l.Rank}
+	err = q.call(ctx, "unix", l.Socket(), LocalCredentials(q.Secret), hello, func(conn io.Reader) (err error) {
+		d, err = readDirectory(conn)
+		return err
+	})
+	if _, refused := errors.AsType[*auth.Refusal](err); refused {
+		return d, fmt.Errorf("rank %d (pid %d): %w", l.Rank, l.PID, err)
+	} else if err != nil {
+		return d, fmt.Errorf("rank %d (pid %d) %s", l.Rank, l.PID, q.absent(l.Rank, err).Absence)
+	}
+	return d, nil
+}
+
+func (q Query) askSeed(ctx context.Context) (Directory, error) {
+	ctx, cancel := context.WithTimeout(ctx, q.Timeout)
+	defer cancel()
+	roster, err := rendezvous.Fetch(ctx, q.Seed, auth.NewCredentials(q.Secret, q.Job))
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, syscall.ECONNREFUSED) {
+		err = fmt.Errorf("rank 0 at %s %s. To see the other ranks, run this command on a host of theirs", q.Seed, q.explain(err))
+	}
+	return NewDirectory(q.Seed, q.Job, roster), err
+}
+
+// NewDirectory lists a roster's addresses.
+func NewDirectory(seed, job string, roster rendezvous.Roster) Directory {
+	d := Directory{Seed: seed, Job: []byte(job), Roster: roster.ID}
+	for _, m := range roster.Members {
+		d.Addrs = append(d.Addrs, m.Addr)
+	}
+	return d
+}
+
+// call dials, proves the key and lets read take the answer, all within the timeout.
+func (q Query) call(ctx context.Context, network, addr string, creds auth.Credentials, hello auth.Hello, read func(io.Reader) error) error {
+	ctx, cancel := context.WithTimeout(ctx, q.Timeout)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+	if err == nil {
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { conn.Close() })()
+		if err = auth.Greet(ctx, conn, creds, hello); err == nil {
+			err = read(conn)
+		}
+	}
+	if err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	return nil
+}

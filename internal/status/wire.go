@@ -1,0 +1,104 @@
+// Package status asks the ranks of a running job what they are doing, and works
+// out who is holding up the rest.
+package status
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/launcher"
+)
+
+// maxAnswerBytes has room for 200 Comms of the largest job.
+const maxAnswerBytes = 4 << 20
+
+var errMalformed = errors.New("the answer is malformed")
+
+// A Directory says where a job's ranks listen.
+type Directory struct {
+	Seed string
+	// Job is a name, which need not be valid UTF-8.
+	Job    []byte
+	Roster [16]byte
+	Addrs  []netip.AddrPort
+}
+
+// A State is what one rank is doing. All ranks in it are ranks of the job.
+type State struct {
+	Host  string
+	PID   int
+	Comms []Comm
+}
+
+// A Comm is one rank's view of an open Comm.
+type Comm struct {
+	ID    uint64
+	Ranks []int
+	// Begun counts the collectives that the rank has called.
+	Begun   uint32
+	Failure string
+	Calls   []Call
+}
+
+// A Call is pending.
+type Call struct {
+	Kind call.Kind
+	// Text is the call with its arguments.
+	Text string
+	// Number counts collectives from 1. It is 0 for a Send or a Recv.
+	Number uint32
+	// Tag is negative for any tag.
+	Tag int
+	// Peers is empty for a Recv from any source.
+	Peers  []int
+	Waited time.Duration
+}
+
+// Answer sends a Directory or a State. The caller then closes the connection.
+func Answer[T Directory | State](w io.Writer, answer T) error {
+	return json.NewEncoder(w).Encode(answer)
+}
+
+func decode[T Directory | State](r io.Reader) (answer T, err error) {
+	text, err := io.ReadAll(io.LimitReader(r, maxAnswerBytes+1))
+	switch {
+	case err != nil:
+		return answer, err
+	case len(text) > maxAnswerBytes:
+		return answer, fmt.Errorf("the answer is longer than %d bytes", maxAnswerBytes)
+	case json.Unmarshal(text, &answer) != nil:
+		return answer, errMalformed
+	}
+	return answer, nil
+}
+
+func readDirectory(r io.Reader) (Directory, error) {
+	d, err := decode[Directory](r)
+	invalid := func(addr netip.AddrPort) bool { return !addr.IsValid() }
+	if err == nil && (len(d.Addrs) == 0 || len(d.Addrs) > launcher.MaxSize || slices.ContainsFunc(d.Addrs, invalid)) {
+		err = errMalformed
+	}
+	return d, err
+}
+
+// readState returns a State that names only ranks below size.
+func readState(r io.Reader, size int) (State, error) {
+	s, err := decode[State](r)
+	if err != nil {
+		return State{}, err
+	}
+	outside := func(rank int) bool { return rank < 0 || rank >= size }
+	for _, c := range s.Comms {
+		strayPeer := func(call Call) bool { return slices.ContainsFunc(call.Peers, outside) }
+		if len(c.Ranks) > size || slices.ContainsFunc(c.Ranks, outside) || slices.ContainsFunc(c.Calls, strayPeer) {
+			return State{}, errMalformed
+		}
+	}
+	return s, nil
+}

@@ -1,0 +1,78 @@
+package trace
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/goccl/goccl/p2p"
+)
+
+const (
+	// maxRows bounds the overlapping calls that a rank shows.
+	maxRows       = 1000
+	maxErrorBytes = 1024
+)
+
+// A track renders one rank's events in Chrome's trace event format. The rank is a
+// process, and its rows are threads: the format cannot show calls that overlap on
+// one thread, so such calls go on further rows.
+type track struct {
+	rank   int
+	origin time.Time
+	rows   []time.Duration // when each row's last call ended
+	lines  []byte
+}
+
+// pid avoids 0, which viewers take for the kernel's idle task.
+func (t *track) pid() int { return t.rank + 1 }
+
+// tid differs from that of every other rank's rows, and from every pid.
+func (t *track) tid(row int) int { return t.pid()*10*maxRows + row }
+
+func (t *track) printf(format string, args ...any) { t.lines = fmt.Appendf(t.lines, format, args...) }
+
+func (t *track) introduce(host string, uncertainty time.Duration) {
+	t.printf(`,{"ph":"M","name":"process_name","pid":%d,"args":{"name":%s,"clock_uncertainty_us":%.3f}}`+"\n",
+		t.pid(), quote(fmt.Sprintf("rank %d (%s)", t.rank, host)), micros(uncertainty))
+	t.printf(`,{"ph":"M","name":"process_sort_index","pid":%d,"args":{"sort_index":%d}}`+"\n", t.pid(), t.rank)
+	t.addRow("calls")
+}
+
+func (t *track) addRow(name string) {
+	t.printf(`,{"ph":"M","name":"thread_name","pid":%d,"tid":%d,"args":{"name":%q}}`+"\n", t.pid(), t.tid(len(t.rows)), name)
+	t.rows = append(t.rows, -1)
+}
+
+// add takes calls in the order in which they ended. It reports whether a row was free.
+func (t *track) add(r *p2p.Record) bool {
+	began := max(r.Began.Sub(t.origin), 0)
+	row := slices.IndexFunc(t.rows, func(end time.Duration) bool { return end < began })
+	if row < 0 {
+		if row = len(t.rows); row == maxRows {
+			return false
+		}
+		t.addRow("overlapping calls")
+	}
+	t.rows[row] = began + r.Time
+	t.printf(`,{"ph":"X","name":"%v","pid":%d,"tid":%d,"ts":%.3f,"dur":%.3f,"args":{"comm":"%x","bytes":%d,"waiting_us":%.3f`,
+		r.Kind, t.pid(), t.tid(row), micros(began), micros(r.Time), r.Group, r.Bytes, micros(r.Waiting))
+	if r.Err != nil {
+		t.printf(`,"error":%s`, quote(r.Err.Error()))
+	}
+	t.printf("}}\n")
+	return true
+}
+
+func (t *track) noteDrops(calls int) {
+	t.printf(`,{"ph":"i","s":"p","name":"dropped","pid":%d,"tid":%d,"ts":%.3f,"args":{"calls":%d}}`+"\n",
+		t.pid(), t.tid(0), micros(time.Since(t.origin)), calls)
+}
+
+func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+
+func quote(text string) []byte {
+	quoted, _ := json.Marshal(text[:min(len(text), maxErrorBytes)]) // a string cannot fail
+	return quoted
+}
