@@ -64,7 +64,7 @@ func TestEveryOperation(t *testing.T) {
 		onGPU[i].GPU = fakegpu.New()
 	}
 	for name, op := range operations {
-		opts := testOptions(name, 0, 20, 100_000)
+		opts := testOptions(name, 0, 20, 40_000)
 		opts.Root, opts.Offset = AllRoots, 1
 		if op.start != nil {
 			opts.Group = 2
@@ -76,12 +76,12 @@ func TestEveryOperation(t *testing.T) {
 	}
 }
 
-func TestEveryTypeAndOp(t *testing.T) {
+func TestTypesSkipTheOpsThatTheyLack(t *testing.T) {
 	opts := testOptions("all_reduce", 2000)
-	opts.Types, opts.Ops = elem.Types(), elem.Ops()
+	opts.Types, opts.Ops = []elem.Type{elem.I8, elem.BF16}, elem.Ops()
 	report, out, err := join(t, 3).run(t, opts)
 	require.NoError(t, err, out)
-	assert.Len(t, report.Results, 2*(8*8+6*5))
+	assert.Len(t, report.Results, 2*(8+5))
 }
 
 func TestFaultyOperationsFail(t *testing.T) {

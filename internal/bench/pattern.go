@@ -34,6 +34,7 @@ func (d *dataset) pattern(rank int) pattern {
 	p, ok := d.patterns[rank]
 	if !ok {
 		p.size = d.dtype.Size()
+		p.data = make([]byte, 0, period*p.size)
 		for i := range period {
 			p.data = appendElement(p.data, d.element(rank, i), p.size)
 		}
@@ -125,8 +126,8 @@ func (d *dataset) reducedInteger(i int) uint64 {
 	}
 }
 
-// exactUpTo holds, for each float type, the integer up to which all are exact.
-var exactUpTo = map[elem.Type]int{
+// exactUpTo holds, for each float type, an integer up to which all are exact.
+var exactUpTo = [...]int{
 	elem.F8E5M2: 1 << 3, elem.F8E4M3: 1 << 4, elem.BF16: 1 << 8, elem.F16: 1 << 11, elem.F32: 1 << 24, elem.F64: 1 << 30,
 }
 
