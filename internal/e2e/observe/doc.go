@@ -1,0 +1,2 @@
+// Package observe tests statistics, the log and the trace through the public API.
+package observe
