@@ -49,6 +49,9 @@ type binding struct {
 // precede the first Link, and fails only if opts.Require is set.
 func (n *Network) EnableDevmem(gpu *stage.Stager, opts DevmemOptions) error {
 	d := &devmemState{gpu: gpu, nics: make(map[string]binding), require: opts.Require, logger: n.cfg.Logger}
+	if len(opts.NICs) == 0 {
+		return d.fallBack(errors.New("this rank has no data NIC"))
+	}
 	n.devmem = d
 	for _, nic := range opts.NICs {
 		var b binding
@@ -122,15 +125,25 @@ func (d *devmemState) close() (err error) {
 	if d == nil {
 		return nil
 	}
-	for _, b := range d.nics {
+	for nic, b := range d.nics {
 		if b.rx != nil {
-			err = errors.Join(err, b.rx.Close())
+			err = errors.Join(err, b.rx.Close(), d.audit(nic, b.rx.Stats()))
 		}
 		if b.tx != nil {
 			err = errors.Join(err, b.tx.Close())
 		}
 	}
 	return err
+}
+
+// audit logs what a NIC has received, and checks that the kernel has all its tokens back.
+func (d *devmemState) audit(nic string, s devmem.Stats) error {
+	d.logger.Info("devmem TCP totals", "nic", nic, "dmabuf_bytes", s.DmabufBytes, "linear_bytes", s.LinearBytes,
+		"plain_bytes", s.PlainBytes, "tokens_taken", s.TokensTaken, "tokens_returned", s.TokensReturned)
+	if s.TokensReturned != s.TokensTaken {
+		return fmt.Errorf("devmem TCP on %s: the kernel freed %d of %d tokens", nic, s.TokensReturned, s.TokensTaken)
+	}
+	return nil
 }
 
 // attach returns nil if the lane uses devmem in neither direction.
@@ -142,7 +155,7 @@ func (d *devmemState) attach(ln *lane) (*devmemLane, error) {
 	if !ok {
 		return nil, d.fallBack(fmt.Errorf("a data connection uses %s, which is not bound", ln.stats.NIC))
 	}
-	dl := &devmemLane{gpu: d.gpu, bounce: b.bounce, outbox: d.outbox, stats: &ln.stats}
+	dl := &devmemLane{gpu: d.gpu, logger: d.logger, bounce: b.bounce, outbox: d.outbox, stats: &ln.stats}
 	var rxErr, txErr error
 	if b.rx != nil {
 		dl.receiver, rxErr = b.rx.Attach(int(ln.fd))
@@ -159,6 +172,7 @@ func (d *devmemState) attach(ln *lane) (*devmemLane, error) {
 // A devmemLane is a lane's way between the NIC and GPU memory. A nil one has none.
 type devmemLane struct {
 	gpu            *stage.Stager
+	logger         *slog.Logger
 	bounce, outbox uintptr
 	stats          *p2p.ConnStats
 
@@ -233,7 +247,9 @@ func (l *Link) pollDevmem(s p2p.Sink, ln *lane) (moved bool) {
 		err = d.receiver.Release(frags)
 		l.open--
 	}
-	ln.stats.TokensHeld = int64(d.held.Len())
+	if d.receives() {
+		ln.stats.TokensHeld = d.receiver.Held()
+	}
 	if d.awaitsCompletions() && err == nil {
 		d.completed, err = d.sender.Reap()
 		moved = l.retireOutgoing(s, ln) || moved
@@ -248,7 +264,9 @@ func (l *Link) pollDevmem(s p2p.Sink, ln *lane) (moved bool) {
 func (d *devmemLane) close(fd sock.FD) {
 	d.gpu.Later(func() {
 		if d.receiver != nil {
-			_ = d.receiver.Close() // a rule that stays behind is removed with the binding
+			if err := d.receiver.Close(); err != nil {
+				d.logger.Warn("a devmem connection did not close cleanly", "err", err)
+			}
 		}
 		fd.Reset()
 	})

@@ -28,6 +28,7 @@ type Receiver struct {
 
 	tokensMu sync.Mutex
 	tokens   *ledger
+	owed     int64 // tokens taken, less those that the kernel says it has freed
 }
 
 func newReceiver(rx *RX, fd int) *Receiver {
@@ -119,6 +120,14 @@ func (r *Receiver) hold(frags []Fragment, n int) {
 	r.tokensMu.Lock()
 	defer r.tokensMu.Unlock()
 	r.tokens.record(frags)
+	r.owed += tokens
+}
+
+// Held returns how many tokens the kernel has handed out and not reported as freed.
+func (r *Receiver) Held() int64 {
+	r.tokensMu.Lock()
+	defer r.tokensMu.Unlock()
+	return r.owed
 }
 
 // Room returns how many more fragments r may hold. Each Receiver has a limit of
@@ -140,6 +149,7 @@ func (r *Receiver) Release(frags []Fragment) error {
 }
 
 func (r *Receiver) released(freed int, err error) error {
+	r.owed -= int64(freed)
 	r.rx.tokensReturned.Add(int64(freed))
 	return onNIC(r.rx.nic.Name, err)
 }

@@ -65,6 +65,9 @@ func (*Receiver) Recv(_ []byte, frags []Fragment) (int, []Fragment, error) {
 // Room is 0 outside Linux.
 func (*Receiver) Room() int { return 0 }
 
+// Held is 0 outside Linux.
+func (*Receiver) Held() int64 { return 0 }
+
 // Release fails outside Linux.
 func (*Receiver) Release([]Fragment) error { return errNotLinux }
 
