@@ -35,7 +35,7 @@ type PeerStats struct {
 type ConnStats struct {
 	NIC            string
 	Sent, Received int64
-	// DevmemSent and DevmemReceived are the bytes among them that never visited host memory.
+	// DevmemSent and DevmemReceived are the bytes among them that went through devmem TCP.
 	DevmemSent, DevmemReceived int64
 	// DevmemTokens is how many received fragments have not gone back to the kernel yet.
 	DevmemTokens int64

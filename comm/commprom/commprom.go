@@ -27,7 +27,7 @@ func NewCollector(c *comm.Comm) prometheus.Collector {
 	k.waiting = desc("call_waiting_seconds_total", "The part of that time in which the rank had nothing to move.", "op")
 	k.peerBytes = desc("peer_bytes_total", "Payload exchanged with a rank.", "peer", "transport", "direction")
 	k.nicBytes = desc("nic_bytes_total", "Payload on the data connections of a NIC.", "nic", "direction")
-	k.devmemBytes = desc("nic_devmem_bytes_total", "The part of a NIC's payload that never visited host memory.", "nic", "direction")
+	k.devmemBytes = desc("nic_devmem_bytes_total", "The part of a NIC's payload that went through devmem TCP.", "nic", "direction")
 	k.conns = desc("nic_connections", "Data connections on a NIC.", "nic", "state")
 	k.strangers = desc("strangers_total", "Connections dropped for failing the handshake.")
 	k.failed = desc("failed", "1 if the Comm has failed or is closed, else 0.")
