@@ -1,0 +1,252 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/comm"
+	"github.com/goccl/goccl/cuda"
+	"github.com/goccl/goccl/internal/auth"
+	"github.com/goccl/goccl/internal/device"
+	"github.com/goccl/goccl/internal/setting"
+	"github.com/goccl/goccl/mem"
+	"github.com/goccl/goccl/net/tcpx/devmem"
+	"github.com/goccl/goccl/topology"
+)
+
+const doctorDescription = `Checks what this machine can do, and prints the fix for what it cannot. It reads
+the GOCCL_ variables, and changes nothing but to make the user's key file.
+
+"no" marks something that jobs run without, such as a GPU or devmem TCP. "FAIL"
+marks something that stops them, and makes the exit status 1.`
+
+// A verdict is the outcome of one check.
+type verdict string
+
+const (
+	present verdict = "ok"
+	absent  verdict = "no"
+	broken  verdict = "FAIL"
+)
+
+// A checkup prints the results of checks, and counts those that stop jobs.
+type checkup struct {
+	out      io.Writer
+	failures int
+}
+
+func (c *checkup) section(title string) { fmt.Fprintf(c.out, "%s\n", title) }
+
+// report prints detail if err is nil, and otherwise the given verdict, err and any fix.
+func (c *checkup) report(name, detail string, err error, otherwise verdict, fix string) {
+	const row = "  %-5s%-19s%s\n"
+	if err == nil {
+		fmt.Fprintf(c.out, row, present, name, detail)
+		return
+	}
+	if otherwise == broken {
+		c.failures++
+	}
+	fmt.Fprintf(c.out, row, otherwise, name, err)
+	if fix != "" {
+		fmt.Fprintf(c.out, row, "", "", "fix: "+fix)
+	}
+}
+
+func doctor(ctx context.Context, args []string) error {
+	if err := parseOnlyFlags(newFlags("doctor", doctorDescription), args); err != nil {
+		return err
+	}
+	c := &checkup{out: os.Stdout}
+	c.section("Host")
+	c.checkKernel()
+	c.checkSharedMemory()
+	cfg := c.checkSettings()
+	c.checkDescriptors(cfg)
+	c.checkKey(cfg)
+
+	c.section("\nGPUs")
+	gpus := c.openGPUs()
+	for _, gpu := range gpus {
+		defer gpu.Close()
+	}
+	c.checkNICs(cfg, gpus)
+
+	c.section("\nStart-up")
+	c.report("host AllReduce", "exact on one rank", allReduceAlone(ctx, cfg, nil), broken, "")
+	if len(gpus) > 0 {
+		c.report("GPU AllReduce", "exact on one rank", allReduceAlone(ctx, cfg, gpus[0]), broken, "")
+	}
+	fmt.Fprintln(c.out, "\nOne rank proves start-up, but not the network. To test that, run\n"+
+		"`goccl bench all_reduce` under your launcher, on two hosts.")
+	if c.failures > 0 {
+		return fmt.Errorf("%d of the checks failed", c.failures)
+	}
+	return nil
+}
+
+func (c *checkup) checkKernel() {
+	var u unix.Utsname
+	err := unix.Uname(&u)
+	text := unix.ByteSliceToString
+	c.report("kernel", fmt.Sprint(text(u.Sysname[:]), " ", text(u.Release[:]), " ", text(u.Machine[:])), err, absent, "")
+}
+
+// checkSettings returns the default settings if the environment's are bad.
+func (c *checkup) checkSettings() comm.Config {
+	cfg, err := comm.ConfigFromEnv()
+	c.report("settings", "the environment's are valid", err, broken, "correct or unset the variable")
+	if err != nil {
+		return comm.Config{}
+	}
+	return cfg
+}
+
+func (c *checkup) checkDescriptors(cfg comm.Config) {
+	// Join checks a job's exact need. These are for a job of moderate size.
+	const reserve, peers = 32, 64
+	perPeer := uint64(1 + setting.DefaultConns)
+	if cfg.Conns > 0 {
+		perPeer = uint64(1 + cfg.Conns)
+	}
+	var limit syscall.Rlimit
+	err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
+	detail := fmt.Sprintf("the limit of %d is enough for %d peers over TCP", limit.Cur, (max(limit.Cur, reserve)-reserve)/perPeer)
+	if err == nil && limit.Cur < reserve+peers*perPeer {
+		err = errors.New(detail)
+	}
+	c.report("file descriptors", detail, err, absent, "for larger jobs, raise the hard limit (ulimit -Hn) or lower GOCCL_CONNS")
+}
+
+func (c *checkup) checkKey(cfg comm.Config) {
+	detail, err := "GOCCL_SECRET is set", error(nil)
+	if len(cfg.Secret) == 0 {
+		detail = "the user's key file works; all hosts need the same one, or the same GOCCL_SECRET"
+		_, err = auth.UserKey()
+	}
+	c.report("key", detail, err, broken, "") // the error holds its fix
+}
+
+// openGPUs returns the GPUs that work.
+func (c *checkup) openGPUs() (gpus []*cuda.Device) {
+	count, err := cuda.Count()
+	c.report("CUDA driver", fmt.Sprintf("GPUs in view: %d", count), err, absent,
+		"for GPU buffers, install an NVIDIA driver for CUDA 12.4 or later, and check CUDA_VISIBLE_DEVICES")
+	for ordinal := range count {
+		name := fmt.Sprint("GPU ", ordinal)
+		gpu, err := cuda.Open(ordinal)
+		if err != nil {
+			c.report(name, "", err, absent, "use a GPU of compute capability 7.5 or above that no other process holds exclusively")
+			continue
+		}
+		gpus = append(gpus, gpu)
+		c.report(name, "at "+device.Of(gpu).Identity().PCI, nil, absent, "")
+		c.report("dma-buf export", name+" exports its memory", exportDmabuf(device.Of(gpu)), absent,
+			"for devmem TCP, use a data-centre GPU and NVIDIA's open kernel modules")
+	}
+	return gpus
+}
+
+func exportDmabuf(gpu device.GPU) error {
+	const nbytes = 2 << 20
+	attached, err := gpu.Attach()
+	if err != nil {
+		return err
+	}
+	defer attached.Close()
+	addr, err := attached.Alloc(nbytes)
+	if err != nil {
+		return err
+	}
+	fd, err := attached.ExportDmabuf(addr, nbytes)
+	if err != nil {
+		return err
+	}
+	return unix.Close(fd)
+}
+
+func (c *checkup) checkNICs(cfg comm.Config, gpus []*cuda.Device) {
+	c.section("\nNetwork")
+	names, err := dataNICs(cfg.Interfaces, gpus)
+	c.report("data NICs", fmt.Sprint(names), err, broken, "see `goccl topo`")
+	for _, name := range names {
+		c.section("\nDevmem TCP on " + name + " (without it, GPU data goes through pinned host memory)")
+		for _, f := range devmem.Probe(name) {
+			var err error
+			if !f.OK {
+				err = errors.New(f.Detail)
+			}
+			c.report(f.Name, f.Detail, err, absent, f.Fix)
+		}
+	}
+}
+
+// dataNICs returns the NICs that a rank would use, on any of the GPUs or on none.
+func dataNICs(interfaces string, gpus []*cuda.Device) (names []string, err error) {
+	filter, err := topology.ParseFilter(interfaces)
+	if err != nil {
+		return nil, err
+	}
+	m, err := topology.Discover()
+	if err != nil {
+		return nil, err
+	}
+	places := []string{""}
+	for _, gpu := range gpus {
+		places = append(places, device.Of(gpu).Identity().PCI)
+	}
+	for _, pci := range places {
+		selection, err := m.Select(topology.Request{GPU: pci, Filter: filter})
+		if err != nil {
+			return nil, err
+		}
+		for _, nic := range selection.Local {
+			names = append(names, nic.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+// gpuMemory is the part of a cuda.Device that allReduceAlone uses.
+type gpuMemory interface {
+	mem.Device
+	Alloc(mem.DType, int) (mem.Buffer, error)
+	Copy(dst, src mem.Buffer) error
+}
+
+// allReduceAlone runs a job of one rank, on gpu unless that is nil.
+func allReduceAlone(ctx context.Context, cfg comm.Config, gpu gpuMemory) error {
+	want := []float32{1, 2, 3, 4}
+	got := make([]float32, len(want))
+	dst, src := mem.Of(got), mem.Of(want)
+	alone := comm.Config{Unpack: cfg.Unpack, PinnedBytes: cfg.PinnedBytes, Logger: cfg.Logger}
+	if gpu != nil {
+		both, err := gpu.Alloc(mem.F32, 2*len(want))
+		if err != nil {
+			return err
+		}
+		alone.Device, dst, src = gpu, both.Slice(0, len(want)), both.Slice(len(want), both.Len())
+		if err := gpu.Copy(both, mem.Of(slices.Concat(got, want))); err != nil {
+			return err
+		}
+	}
+	c, err := comm.Join(ctx, alone)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(comm.AllReduce(ctx, c, dst, src, comm.Sum), c.Close()); err == nil && gpu != nil {
+		err = gpu.Copy(mem.Of(got), dst)
+	}
+	if err == nil && !slices.Equal(got, want) {
+		err = fmt.Errorf("the result is %v, not %v", got, want)
+	}
+	return err
+}
