@@ -61,6 +61,9 @@ type Facts struct {
 	GPUs         bool
 	Force        Algorithm
 	Reproducible bool
+	// Workers is how many goroutines move this rank's data in parallel. It differs
+	// between ranks, so it only sets how far ahead this rank works.
+	Workers int
 	// Segment, if not zero, overrides the segment size.
 	Segment int
 }

@@ -37,7 +37,7 @@ type Executor struct {
 	model   model
 	scratch *ScratchPool
 
-	plans   map[Shape]*Plan
+	plans   map[Shape]*prepared
 	recent  [call.Kinds]choice
 	running int
 	waiting fifo.Queue[*run]
@@ -46,16 +46,22 @@ type Executor struct {
 
 // A choice remembers how the last call of a kind was run.
 type choice struct {
-	nbytes  int
-	shape   Shape
-	plan    *Plan
-	segment int // bytes
-	window  int // slices
+	nbytes int
+	shape  Shape
+	*prepared
+}
+
+// A prepared plan comes with all that follows from it.
+type prepared struct {
+	plan     *Plan
+	sequence []int
+	segment  int // bytes
+	window   int // slices
 }
 
 // NewExecutor returns an Executor. Those of one Engine may share a ScratchPool.
 func NewExecutor(g *p2p.Group, facts Facts, scratch *ScratchPool) *Executor {
-	return &Executor{group: g, facts: facts, model: newModel(&facts), scratch: scratch, plans: make(map[Shape]*Plan)}
+	return &Executor{group: g, facts: facts, model: newModel(&facts), scratch: scratch, plans: make(map[Shape]*prepared)}
 }
 
 // Hosts returns the number of hosts.
@@ -93,41 +99,45 @@ func (x *Executor) pick(c *Call) *choice {
 	if kind.Rooted() {
 		shape.Root = int(c.Sig.Root)
 	}
-	if last.plan == nil || last.nbytes != c.Bytes {
+	if last.prepared == nil || last.nbytes != c.Bytes {
 		last.nbytes, shape.Algorithm = c.Bytes, x.Choose(kind, c.Bytes)
 	}
-	if last.plan == nil || last.shape != shape {
-		last.shape, last.plan = shape, x.plan(shape)
-		last.segment, last.window = x.pace(last.plan)
+	if last.prepared == nil || last.shape != shape {
+		last.shape, last.prepared = shape, x.plan(shape)
 	}
 	return last
 }
 
-func (x *Executor) plan(shape Shape) *Plan {
-	plan := x.plans[shape]
-	if plan == nil {
+func (x *Executor) plan(shape Shape) *prepared {
+	p := x.plans[shape]
+	if p == nil {
 		if len(x.plans) == maxPlans {
 			clear(x.plans)
 		}
-		plan = Build(shape, x.group.Rank(), x.facts.Hosts)
-		x.plans[shape] = plan
+		p = &prepared{plan: Build(shape, x.group.Rank(), x.facts.Hosts)}
+		p.sequence = sequence(shape, p.plan)
+		p.segment, p.window = x.pace(p.plan)
+		x.plans[shape] = p
 	}
-	return plan
+	return p
 }
 
-// pace sizes the pipeline, in the same way on all ranks. Scratch memory is no more
-// than the bytes in flight, or than its own bound.
+// pace sizes the pipeline within the bound on scratch memory. The segment comes out
+// the same on all ranks. The window need not, since all take slices in order.
 func (x *Executor) pace(plan *Plan) (segment, window int) {
 	const leastWindow, mostWindow, leastSegment = 2, 32, 4 << 10
 	segment = x.model.segment
 	window = min(max(x.model.flight/(segment*max(plan.Blocks, 2)), leastWindow), mostWindow)
+	budget := hostScratch
+	if x.facts.GPUs {
+		budget = gpuScratch
+	}
 	if plan.MaxSlots > 0 {
-		budget := hostScratch
-		if x.facts.GPUs {
-			budget = gpuScratch
-		}
 		fits := budget / (window * plan.MaxSlots) &^ (blockAlign - 1)
 		segment = min(segment, max(fits, leastSegment))
+	}
+	if x.facts.Sockets && !x.facts.GPUs {
+		window = max(window, min(4*x.facts.Workers/plan.Blocks, budget/(segment*plan.Slots+1), mostWindow))
 	}
 	return segment, window
 }

@@ -22,6 +22,8 @@ type run struct {
 	err    error
 
 	plan     *Plan
+	sequence []int // for the quick path; nil if the plan has none
+	longest  int   // bytes in a block
 	dst, src layout
 	gpu      *stage.Stager   // nil for host buffers
 	events   [2]device.Event // foreign work that comes first
@@ -83,6 +85,7 @@ func (r *run) prepare(c *Call, how *choice) {
 	}
 
 	longest := max(r.dst.longest(), r.src.longest())
+	r.sequence, r.longest = how.sequence, longest
 	r.plan, r.segment, r.cold = plan, how.segment, c.Dst.Len >= p2p.ColdSize
 	r.slot, r.slices, r.nextSlice = alignUp(min(longest, r.segment)), 1, 0
 	if longest > r.segment {
@@ -113,6 +116,12 @@ func (r *run) begin() {
 		if r.scratch, r.err = r.x.scratch.get(need, r.gpu); r.err != nil {
 			r.future.Fail(r.err)
 		}
+	}
+	if r.isQuick() {
+		if r.runQuickly() {
+			r.x.retire(r)
+		}
+		return
 	}
 	for i := range r.lanes {
 		r.refill(i)
@@ -157,6 +166,15 @@ func (r *run) locate(region Region, lane, offset, nbytes int) span.Span {
 	return r.scratch.Sub((lane*r.plan.Slots+region.Index)*r.slot, nbytes)
 }
 
+// signature returns that of the messages of a block.
+func (r *run) signature(blockBytes int) call.Signature {
+	sig := r.sig
+	if sig.Kind == call.AllToAllV && blockBytes > 0 {
+		sig.Count = uint64(blockBytes / sig.Type.Size())
+	}
+	return sig
+}
+
 // post starts a step. An empty block still sends its first, empty, segment, so
 // that its ranks meet and compare their calls.
 func (r *run) post(i, j int) {
@@ -170,11 +188,8 @@ func (r *run) post(i, j int) {
 	index := i*len(r.plan.Steps) + j
 	req := &r.requests[index]
 	*req = p2p.Request{}
-	req.Owner, req.Index, req.Lane, req.Peer, req.Seq, req.Sig = r, j, i, step.Peer, r.seq, r.sig
+	req.Owner, req.Index, req.Lane, req.Peer, req.Seq, req.Sig = r, j, i, step.Peer, r.seq, r.signature(blockBytes)
 	req.Tag = l.slice*r.plan.Tags() + step.Tag
-	if r.sig.Kind == call.AllToAllV && blockBytes > 0 {
-		req.Sig.Count = uint64(blockBytes / r.sig.Type.Size())
-	}
 	switch step.Action {
 	case Send:
 		req.Buf = r.locate(step.In[0], i, offset, nbytes)

@@ -74,7 +74,7 @@ func join(ctx context.Context, cfg Config) (*Comm, error) {
 		return nil, err
 	}
 	j.facts = collectives.Facts{
-		Sockets: !j.mesh.SharedMemory(), Force: algorithm, Reproducible: cfg.Reproducible, Segment: tuning.From(ctx).Segment,
+		Sockets: !j.mesh.SharedMemory(), Workers: j.mesh.Workers(), Force: algorithm, Reproducible: cfg.Reproducible, Segment: tuning.From(ctx).Segment,
 	}
 	c := j.newComm(j.mesh.World, nil)
 	c.logChoices(cfg)

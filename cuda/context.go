@@ -67,7 +67,7 @@ func (c *context) Check(addr uintptr, nbytes int) error {
 
 func (c *context) NewQueue(opts device.QueueOptions) (queue device.Queue, err error) {
 	err = c.do("make a queue", func(*driver.Thread) error {
-		q, err := c.gpu.kernels.NewQueue(opts, c.isPinned)
+		q, err := c.gpu.kernels.NewQueue(opts, c.pinStart)
 		if err == nil {
 			queue, c.queues = q, append(c.queues, q)
 		}
@@ -107,13 +107,14 @@ func (c *context) Pin(host []byte) (addr uintptr, err error) {
 	return addr, err
 }
 
-func (c *context) isPinned(addr uintptr) bool {
+// pinStart returns where the pinned range that holds addr starts, or 0 if there is none.
+func (c *context) pinStart(addr uintptr) uintptr {
 	for _, p := range *c.pins.Load() {
 		if addr-p.addr < uintptr(p.host.Len) {
-			return true
+			return p.addr
 		}
 	}
-	return false
+	return 0
 }
 
 func (c *context) Share(addr uintptr) (h device.Handle, err error) {

@@ -80,6 +80,7 @@ type Engine struct {
 	retries   uint64               // passes over stalled
 	wildcards int                  // posted receives from any source
 	transfers transferTable
+	expected  expectation
 
 	gpu        *stage.Stager
 	gpuOwner   device.GPU

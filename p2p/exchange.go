@@ -20,6 +20,11 @@ type exchange struct {
 
 // Exchange carries out the call f, which sends, receives or does both. The lock must be held.
 func (g *Group) Exchange(f *Future, send, recv *Message) {
+	lone := send == nil
+	if send, recv = f.tryExchange(send, recv); send == nil && recv == nil {
+		f.Resolve(nil)
+		return
+	}
 	x := g.e.messagePool.Get()
 	*x = exchange{future: f}
 	err := x.prepare(&x.recv, recv, call.Recv)
@@ -35,7 +40,7 @@ func (g *Group) Exchange(f *Future, send, recv *Message) {
 	}
 	if send != nil {
 		g.Send(&x.send)
-	} else {
+	} else if lone {
 		f.recv = &x.recv
 	}
 	if recv != nil {

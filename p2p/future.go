@@ -97,7 +97,9 @@ func (f *Future) Resolve(err error) {
 func (f *Future) start() {
 	e := f.group.e
 	e.flush()
-	f.began = e.now()
+	if f.began == 0 {
+		f.began = e.now()
+	}
 }
 
 // Finish waits for the call, releases the lock and recycles f.

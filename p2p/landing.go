@@ -121,7 +121,7 @@ func (p *peer) Land(transfer uint64, offset, nbytes int, form Form) (*Landing, e
 	r := e.transfers.find(transfer)
 	if r != nil && (r.peer != p || nbytes <= 0 || offset < 0 || offset%ChunkAlign != 0 || nbytes > r.size-offset ||
 		nbytes%ChunkAlign != 0 && offset+nbytes != r.size || nbytes > r.size-r.arrived ||
-		form == AsGPUBlock && !r.Buf.OnGPU() || form != AsGPUBlock && nbytes > stage.PinnedSlot) {
+		form == AsGPUBlock && !r.Buf.OnGPU() || form != AsGPUBlock && nbytes > stage.InSlot) {
 		return nil, errors.New("it sent a chunk that does not fit its transfer")
 	}
 	var slot *stage.Slot
@@ -155,6 +155,9 @@ func (l *Landing) aimAt(r *Request) {
 // Landed implements Sink. A short chunk ends at a multiple of ChunkAlign.
 func (p *peer) Landed(l *Landing, nbytes int) {
 	l.landed, l.size = true, nbytes
+	if nbytes == 0 {
+		l.req = nil // the chunk comes again, so the Request may end before this Landing
+	}
 	if l.req != nil {
 		l.req.arrived += nbytes
 	}

@@ -162,12 +162,15 @@ func (b *backoff) pause(e *Engine, moved bool, patience time.Duration) bool {
 	if moved {
 		b.rounds = 0
 	} else if b.rounds++; b.rounds == 1 {
-		b.shared = engines.Load() > 1 && int(engines.Load()) > runtime.GOMAXPROCS(0)
+		b.shared = sharesProcessor()
 		e.cool()
 	} else if b.rounds == quickRounds {
 		b.since = e.beginIdle()
 	} else if b.rounds > quickRounds {
 		idle := e.now() - b.since
+		if e.gpu != nil && e.gpu.Busy() {
+			patience = callerPatience // no socket will say when the GPU is done
+		}
 		if idle > patience || e.dialing > 0 {
 			return false
 		}

@@ -80,6 +80,9 @@ func (p *peer) onMessage(h *Header, payload []byte) error {
 	if err := p.admit(h, payload); err != nil {
 		return err
 	}
+	if x := &p.e.expected; x.from == p && x.meets(h, payload) {
+		return nil
+	}
 	g := p.groupOf(h)
 	if g == nil || g.err != nil {
 		p.release(h)

@@ -29,6 +29,7 @@ func (l *selfLink) Send(h *Header, payload []byte) {
 
 func (l *selfLink) Put(p *Piece) {
 	l.bytes += int64(p.Data.Len)
+	p.Left = p.Data.Len
 	l.pieces.Push(p)
 }
 
@@ -63,17 +64,22 @@ func (l *selfLink) Poll(s Sink, _ bool) (moved bool, err error) {
 	if p.Data.OnGPU() {
 		form = AsGPUBlock
 	}
-	landing, err := s.Land(p.Transfer, p.Offset, p.Data.Len, form)
+	done, size := p.Data.Len-p.Left, p.Left
+	if form == AsBytes {
+		size = min(size, hostPiece)
+	}
+	landing, err := s.Land(p.Transfer, p.Offset+done, size, form)
 	if landing == nil {
 		return moved, err
 	}
-	l.pieces.Pop()
 	if form == AsGPUBlock {
-		l.reading.Push(gpuRead{p, landing, landing.Unpack(0, p.Data.Addr, p.Data.Len)})
-	} else {
-		landing.Write(0, p.Data.Bytes())
-		s.Landed(landing, p.Data.Len)
-		s.Delivered(p)
+		l.reading.Push(gpuRead{l.pieces.Pop(), landing, landing.Unpack(0, p.Data.Addr, size)})
+		return true, nil
+	}
+	landing.Write(0, p.Data.Bytes()[done:][:size])
+	s.Landed(landing, size)
+	if p.Left -= size; p.Left == 0 {
+		s.Delivered(l.pieces.Pop())
 	}
 	return true, nil
 }

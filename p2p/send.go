@@ -11,9 +11,13 @@ import (
 
 const (
 	// hostPiece is the most that a piece of host memory holds.
-	hostPiece = stage.PinnedSlot
+	hostPiece = stage.InSlot
 	// maxPieces bounds the pieces that one link holds.
 	maxPieces = 128
+	// A GPU's pieces are small until the link holds rampPieces. At most maxStaging
+	// are being copied to pinned memory and maxPinnedPieces lie there: more would
+	// only delay the GPU's receives and fall out of the cache.
+	rampPieces, maxStaging, maxPinnedPieces = 4, 6, 24
 )
 
 // Send posts a send of a collective. The lock must be held.
@@ -194,7 +198,7 @@ func (p *peer) feed() {
 		if r.Buf.OnGPU() {
 			path = p.link.GPUPath(p, r.flags&flagOnGPU != 0)
 		}
-		if path == Undecided {
+		if path == Undecided || path == ViaPinned && (len(p.pieces) >= maxPinnedPieces || p.e.gpuWaits.Len() >= maxStaging) {
 			return
 		}
 		piece := r.stagePiece(path)
@@ -209,6 +213,9 @@ func (p *peer) feed() {
 		} else {
 			piece.put()
 		}
+		if path == ViaPinned {
+			return // a batch of its own, so that it is sent while the next is copied
+		}
 	}
 }
 
@@ -219,6 +226,8 @@ func (r *Request) stagePiece(path GPUPath) *Piece {
 	limit := hostPiece
 	if r.Buf.OnGPU() && path != ViaPinned {
 		limit = stage.GPUSlot
+	} else if r.Buf.OnGPU() && len(p.pieces) >= rampPieces {
+		limit = stage.OutSlot // the link has work, so latency no longer matters
 	}
 	data := r.Buf.Sub(r.cut, min(limit, r.size-r.cut))
 	var slot *stage.Slot

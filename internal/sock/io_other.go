@@ -28,3 +28,15 @@ func DeferPort(int) {}
 
 // Unpace does nothing outside Linux.
 func Unpace(int) {}
+
+// A Splicer needs Linux.
+type Splicer struct{}
+
+// NewSplicer needs Linux.
+func NewSplicer(int) (*Splicer, error) { return nil, errors.ErrUnsupported }
+
+// Write needs Linux.
+func (*Splicer) Write(FD, []byte) (int, error) { return 0, errors.ErrUnsupported }
+
+// Close does nothing.
+func (*Splicer) Close() {}

@@ -20,8 +20,9 @@ func (s *Slot) Release() { s.pool.free = append(s.pool.free, s) }
 // Slot, which is the likeliest to be in cache.
 type Pool struct {
 	free []*Slot
+	size int // of a slot
 	room int // slots not made yet
-	grow func(most int) ([]Slot, error)
+	grow func(most, size int) ([]Slot, error)
 }
 
 // Get returns a Slot, or nil if all are in use.
@@ -30,7 +31,7 @@ func (p *Pool) Get() (*Slot, error) {
 		if p.room == 0 {
 			return nil, nil
 		}
-		slots, err := p.grow(p.room)
+		slots, err := p.grow(p.room, p.size)
 		if err != nil {
 			return nil, err
 		}
@@ -45,12 +46,12 @@ func (p *Pool) Get() (*Slot, error) {
 	return slot, nil
 }
 
-// slabSlots is how many slots are pinned at a time.
-const slabSlots = 64
+// slabSize is how much memory is pinned at a time.
+const slabSize = 32 << 20
 
-func (s *Stager) pinSlab(most int) ([]Slot, error) {
-	slots := make([]Slot, min(most, slabSlots))
-	host, err := unix.Mmap(-1, 0, len(slots)*PinnedSlot, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+func (s *Stager) pinSlab(most, size int) ([]Slot, error) {
+	slots := make([]Slot, min(most, slabSize/size))
+	host, err := unix.Mmap(-1, 0, len(slots)*size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return nil, fmt.Errorf("mapping staging memory: %w", err)
 	}
@@ -62,7 +63,7 @@ func (s *Stager) pinSlab(most int) ([]Slot, error) {
 	}
 	s.mappings = append(s.mappings, host)
 	for i := range slots {
-		slots[i] = Slot{Addr: addr + uintptr(i*PinnedSlot), Host: host[i*PinnedSlot:][:PinnedSlot]}
+		slots[i] = Slot{Addr: addr + uintptr(i*size), Host: host[i*size:][:size]}
 	}
 	return slots, nil
 }
@@ -81,14 +82,14 @@ func (s *Stager) OutboxAddr() (uintptr, error) {
 	return s.outboxAddr, nil
 }
 
-func (s *Stager) cutOutbox(count int) ([]Slot, error) {
+func (s *Stager) cutOutbox(count, size int) ([]Slot, error) {
 	addr, err := s.OutboxAddr()
 	if err != nil {
 		return nil, err
 	}
 	slots := make([]Slot, count)
 	for i := range slots {
-		slots[i].Addr = addr + uintptr(i*GPUSlot)
+		slots[i].Addr = addr + uintptr(i*size)
 	}
 	return slots, nil
 }

@@ -12,8 +12,11 @@ import (
 )
 
 const (
-	// PinnedSlot is the size of a slot of pinned host memory.
-	PinnedSlot = 512 << 10
+	// InSlot is the size of a slot of pinned memory that one chunk arrives in.
+	InSlot = 512 << 10
+	// OutSlot is that of one that the GPU copies into. The GPU loses about 20 µs
+	// between copies, so it needs large ones to keep up with the network.
+	OutSlot = 2 << 20
 	// GPUSlot is the size of a slot of GPU memory. Ranks that share a GPU take
 	// turns on it, so each turn should move a lot.
 	GPUSlot = 4 << 20
@@ -73,9 +76,9 @@ func New(gpu device.GPU, opts Options) (*Stager, error) {
 	if s.queue, err = ctx.NewQueue(opts.Queue); err != nil {
 		return nil, errors.Join(err, ctx.Close())
 	}
-	s.Out = Pool{room: opts.PinnedBytes / 2 / PinnedSlot, grow: s.pinSlab}
-	s.In = s.Out
-	s.Outbox = Pool{room: s.OutboxSize / GPUSlot, grow: s.cutOutbox}
+	s.Out = Pool{size: OutSlot, room: opts.PinnedBytes / 2 / OutSlot, grow: s.pinSlab}
+	s.In = Pool{size: InSlot, room: opts.PinnedBytes / 2 / InSlot, grow: s.pinSlab}
+	s.Outbox = Pool{size: GPUSlot, room: s.OutboxSize / GPUSlot, grow: s.cutOutbox}
 	return s, nil
 }
 

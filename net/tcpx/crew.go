@@ -75,10 +75,14 @@ func (c *crew) work(turn int, scratch []byte) {
 			lastMove = lastMove.Add(idle)
 		case idle > workerPatience:
 			return
-		case idle > workerPatience/10:
-			sock.Yield()
 		default:
-			spin.Pause()
+			// Long pauses leave the core to its other hardware thread, and the sockets to their senders.
+			for range 64 {
+				spin.Pause()
+			}
+			if idle > workerPatience/10 {
+				sock.Yield()
+			}
 		}
 	}
 }

@@ -40,6 +40,7 @@ type lane struct {
 		queued, written atomic.Uint32
 		progress        int // bytes written of the first unwritten chunk
 
+		splicer  *sock.Splicer
 		retired  uint32
 		position int64 // of the stream after the last queued chunk
 		acked    int64
@@ -60,10 +61,11 @@ type lane struct {
 
 type outgoing struct {
 	chunk
-	end    int64 // of the stream
-	gpuEnd int64 // of the bytes sent from GPU memory
-	queued time.Time
-	copied bool // data is no longer the caller's memory
+	end     int64 // of the stream
+	gpuEnd  int64 // of the bytes sent from GPU memory
+	queued  time.Time
+	splicer *sock.Splicer // nil: copy into the socket
+	copied  bool          // data is no longer the caller's memory
 }
 
 type incoming struct {
@@ -90,13 +92,17 @@ func (ln *lane) pumpOut() bool {
 	if !ln.canSend() || ln.failed() {
 		return false
 	}
-	data := tx.ring[tx.written.Load()%window].data
+	out := &tx.ring[tx.written.Load()%window]
+	data := out.data
 	rest := data.Sub(tx.progress, data.Len-tx.progress)
 	var n int
 	var err error
-	if rest.OnGPU() {
+	switch {
+	case rest.OnGPU():
 		n, err = ln.devmem.send(rest)
-	} else {
+	case out.splicer != nil:
+		n, err = out.splicer.Write(ln.fd, rest.Bytes())
+	default:
 		n, err = ln.fd.Write(rest.Bytes())
 	}
 	if err != nil {

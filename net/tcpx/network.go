@@ -44,7 +44,8 @@ type Network struct {
 	goroutines errgroup.Group
 	crew       *crew
 	devmem     *devmemState // nil if it is not in use
-	buffer     []byte       // the scratch of whoever holds the Engine's lock
+	splicers   int
+	buffer     []byte // the scratch of whoever holds the Engine's lock
 
 	mu    sync.Mutex
 	links map[int]*Link
@@ -105,6 +106,23 @@ func (n *Network) scratch() []byte {
 // localFlight bounds the bytes in flight to a rank on this host. They wait in
 // socket buffers, and are copied out again fastest while they are still in cache.
 func (n *Network) localFlight() int { return (2 + 2*n.cfg.Workers) * maxChunk }
+
+// maxSplicers bounds the pipes, which cost two descriptors each and count towards a limit per user.
+const maxSplicers = 16
+
+// splicerFor returns the lane's Splicer. It returns nil if there is none to be had,
+// and then the lane copies. Only the library's own staging memory may be spliced,
+// since a socket can refer to it for longer than a call lasts.
+func (n *Network) splicerFor(ln *lane) *sock.Splicer {
+	if ln.tx.splicer == nil && n.splicers < maxSplicers {
+		n.splicers++
+		var err error
+		if ln.tx.splicer, err = sock.NewSplicer(maxChunk); err != nil {
+			n.cfg.Logger.Debug("no zero-copy sends", "reason", err)
+		}
+	}
+	return ln.tx.splicer
+}
 
 // nicOf returns the name of the NIC that has an address.
 func (n *Network) nicOf(addr netip.Addr) string {

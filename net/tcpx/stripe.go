@@ -41,6 +41,16 @@ func newPath(local, remote netip.Addr) *path {
 	return &path{local: local, remote: remote, bytes: 25e3, busy: time.Millisecond}
 }
 
+// reconsider gives a path that has long been passed over a new first guess. One
+// hiccup could otherwise keep it idle for ever, and so never measured again.
+func (p *path) reconsider(now time.Time) {
+	if p.inFlight == 0 && now.Sub(p.since) > 10*rateMemory {
+		if fresh := newPath(p.local, p.remote); p.carries(time.Second) < fresh.carries(time.Second) {
+			p.bytes, p.busy = fresh.bytes, fresh.busy
+		}
+	}
+}
+
 // carries returns the bytes that the path moves in the time d.
 func (p *path) carries(d time.Duration) int { return int(p.bytes * float64(d) / float64(p.busy)) }
 
@@ -108,6 +118,9 @@ func (l *Link) assign(s p2p.Sink) (moved bool, err error) {
 	if !l.wantLanes() {
 		return false, nil
 	}
+	for i := 0; len(l.paths) > 1 && i < len(l.paths); i++ {
+		l.paths[i].reconsider(time.Now())
+	}
 	for ; l.queue.Len() > 0; moved = true {
 		c := l.queue.At(0)
 		if c.piece.Revoked() {
@@ -156,6 +169,8 @@ func (l *Link) enqueue(ln *lane, c chunk) {
 	if c.data.OnGPU() {
 		ln.devmem.queued += int64(c.data.Len)
 		out.gpuEnd = ln.devmem.queued
+	} else if c.piece.Private {
+		out.splicer = l.net.splicerFor(ln)
 	}
 	tx.ring[tx.queued.Load()%window] = out
 	tx.queued.Add(1)

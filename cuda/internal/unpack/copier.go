@@ -33,10 +33,11 @@ type copier struct {
 	runs     []run // added and not submitted
 	inFlight fifo[mark]
 	spare    []driver.Event
+	pinStart func(addr uintptr) uintptr
 }
 
-func newCopier(t *driver.Thread, res *resources) *copier {
-	c := &copier{stream: res.stream(t), runs: make([]run, 0, maxCopies)}
+func newCopier(t *driver.Thread, res *resources, pinStart func(uintptr) uintptr) *copier {
+	c := &copier{stream: res.stream(t), runs: make([]run, 0, maxCopies), pinStart: pinStart}
 	for range maxMarks {
 		c.spare = append(c.spare, res.event(t))
 	}
@@ -47,7 +48,7 @@ func newCopier(t *driver.Thread, res *resources) *copier {
 func (c *copier) add(m *device.Move) bool {
 	if n := len(c.runs); n > 0 {
 		last := &c.runs[n-1]
-		if last.dst+uintptr(last.len) == m.Dst && last.src+uintptr(last.len) == m.Src && sameAllocation(m) {
+		if last.dst+uintptr(last.len) == m.Dst && last.src+uintptr(last.len) == m.Src && c.sameAllocation(m) {
 			last.len += m.Len
 			return true
 		}
@@ -60,11 +61,11 @@ func (c *copier) add(m *device.Move) bool {
 	return true
 }
 
-// sameAllocation reports whether neither end of m can start an allocation. Two
-// allocations may touch, and a driver copy must stay within one.
-func sameAllocation(m *device.Move) bool {
+// sameAllocation reports whether neither end of m can start an allocation or a
+// pinned range. Two of them may touch, and a driver copy must stay within one.
+func (c *copier) sameAllocation(m *device.Move) bool {
 	for _, addr := range [...]uintptr{m.Dst, m.Src} {
-		if a, err := driver.AllocationAt(addr); err != nil || a.Start == addr {
+		if a, err := driver.AllocationAt(addr); err != nil || a.Start == addr || c.pinStart(addr) == addr {
 			return false
 		}
 	}

@@ -32,12 +32,11 @@ const (
 // When a copy engine serves a copy to the host, from BenchmarkLatency,
 // BenchmarkBothWays and BenchmarkSharedGPU. It answers sooner than a launch and
 // does not wait for another process's time slice, but costs a driver call for
-// each Move. The resident kernel answers sooner still, but moves less when
-// bytes flow both ways.
+// each Move. On a GPU that no other process uses, kernels take them all: a
+// transfer over sockets is then a quarter faster.
 const (
-	engineBytes         = 64 << 10  // from this size
-	fewJobs             = 8         // or among this many at the start of a batch
-	engineBytesResident = 512 << 10 // with a resident kernel, only from this size
+	engineBytes = 64 << 10 // from this size
+	fewJobs     = 8        // or among this many at the start of a batch
 )
 
 // A milestone says that ticket is finished once each worker has got this far.
@@ -55,7 +54,7 @@ type heldJob struct {
 type Queue struct {
 	ctx      driver.Context
 	opts     device.QueueOptions
-	isPinned func(addr uintptr) bool
+	pinStart func(addr uintptr) uintptr
 	res      resources
 
 	workers       []worker
@@ -76,18 +75,19 @@ type Queue struct {
 	err        error
 }
 
-// NewQueue returns a Queue. isPinned tells pinned host memory from GPU memory.
-func (k *Kernels) NewQueue(opts device.QueueOptions, isPinned func(addr uintptr) bool) (*Queue, error) {
-	q := &Queue{ctx: k.ctx, opts: opts, isPinned: isPinned}
+// NewQueue returns a Queue. pinStart gives the start of the pinned range that holds
+// an address, or 0 for GPU memory.
+func (k *Kernels) NewQueue(opts device.QueueOptions, pinStart func(addr uintptr) uintptr) (*Queue, error) {
+	q := &Queue{ctx: k.ctx, opts: opts, pinStart: pinStart}
 	err := k.ctx.Do(func(t *driver.Thread) error {
 		if opts.Resident {
 			q.resident = newResident(t, &q.res, k)
 			q.workers = append(q.workers, q.resident)
 		}
-		q.launcher, q.toHost = newLauncher(t, &q.res, k), newCopier(t, &q.res)
+		q.launcher, q.toHost = newLauncher(t, &q.res, k), newCopier(t, &q.res, pinStart)
 		q.workers = append(q.workers, q.launcher, q.toHost)
 		if opts.DriverCopies {
-			q.toGPU = newCopier(t, &q.res)
+			q.toGPU = newCopier(t, &q.res, pinStart)
 			q.workers = append(q.workers, q.toGPU)
 		}
 		if err := q.res.err; err != nil {
@@ -170,7 +170,7 @@ func (q *Queue) copierFor(m *device.Move) *copier {
 	switch {
 	case m.Op != 0:
 		return nil
-	case q.suitsEngine(m.Len) && q.isPinned(m.Dst):
+	case q.suitsEngine(m.Len) && q.pinStart(m.Dst) != 0:
 		return q.toHost
 	default:
 		return q.toGPU
@@ -183,7 +183,7 @@ func (q *Queue) suitsEngine(nbytes int) bool {
 	case q.opts.DriverCopies:
 		return true
 	case q.opts.Resident:
-		return nbytes >= engineBytesResident
+		return false
 	default:
 		return nbytes >= engineBytes || (q.openJobs <= fewJobs && q.held.empty())
 	}

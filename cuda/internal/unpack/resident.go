@@ -15,7 +15,7 @@ const (
 
 	// The resident kernel has only a few multiprocessors, so it gets jobs and
 	// batches up to these sizes. A launch takes the rest.
-	residentJobBytes   = 1 << 20
+	residentJobBytes   = 256 << 10
 	residentBatchBytes = 4 << 20
 
 	// Freeing memory or synchronising the device waits for running kernels.

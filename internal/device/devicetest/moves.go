@@ -244,3 +244,26 @@ func testNoAllocation(t *testing.T, r *Rig, opts device.QueueOptions) {
 		}
 	}))
 }
+
+// Pinned ranges that touch are still two to the driver, so no one copy may span them.
+func testTouchingPins(t *testing.T, r *Rig, opts device.QueueOptions) {
+	const half = 1 << 20
+	host := r.mmap(2 * half)
+	var pins [2]uintptr
+	for i := range pins {
+		var err error
+		pins[i], err = r.Context.Pin(host[i*half:][:half])
+		require.NoError(t, err)
+	}
+	want := r.Bytes(2 * half)
+	src, dst, q := r.GPU(want), r.GPU(r.Bytes(2*half)), r.Queue(opts)
+	for i, pin := range pins {
+		q.Move(device.Move{Dst: pin, Src: src.At(i * half), Len: half})
+	}
+	r.Finish(q)
+	for i, pin := range pins {
+		q.Move(device.Move{Dst: dst.At(i * half), Src: pin, Len: half})
+	}
+	r.Finish(q)
+	dst.Expect(want)
+}

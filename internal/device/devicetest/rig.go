@@ -115,12 +115,18 @@ func (r *Rig) Staging(contents []byte) Memory {
 // Pinned returns pinned host memory with the given contents.
 func (r *Rig) Pinned(contents []byte) Memory {
 	r.tb.Helper()
-	host, err := unix.Mmap(-1, 0, len(contents), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	require.NoError(r.tb, err)
-	r.mapped = append(r.mapped, host)
+	host := r.mmap(len(contents))
 	addr, err := r.Context.Pin(host)
 	require.NoError(r.tb, err)
 	return r.fill(Memory{Addr: addr, Host: host}, contents)
+}
+
+func (r *Rig) mmap(nbytes int) []byte {
+	r.tb.Helper()
+	host, err := unix.Mmap(-1, 0, nbytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	require.NoError(r.tb, err)
+	r.mapped = append(r.mapped, host)
+	return host
 }
 
 func (r *Rig) fill(m Memory, contents []byte) Memory {

@@ -40,6 +40,7 @@ func Run(t *testing.T, open func(testing.TB) Device) {
 		{"LargeMoves", testLargeMoves},
 		{"Fragments", testFragments},
 		{"Overflow", testOverflow},
+		{"TouchingPins", testTouchingPins},
 		{"Recycling", testRecycling},
 		{"Neighbours", testNeighbours},
 		{"CloseWaits", testCloseWaits},

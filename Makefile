@@ -1,0 +1,67 @@
+GO ?= go
+# The race detector needs a C compiler.
+RACE := $(shell [ "$$($(GO) env CGO_ENABLED)" = 1 ] && command -v "$$($(GO) env CC)" >/dev/null && echo -race)
+# Modules of their own, so that programs which use goccl do not inherit their dependencies.
+TOOL_MODULES := internal/reduce/gen benchmarks/compare
+TAGS := gpu,devmem,chaos,long,launchers,install
+ROUNDS ?= 500
+
+.PHONY: build demo test test-long test-gpu test-devmem test-portable test-launchers test-install \
+	chaos lint generate compare compare-gpu dist clean
+
+build:
+	$(GO) build -o bin/goccl ./cmd/goccl
+
+demo: build
+	bin/goccl bench all_reduce -np 4 -b 8 -e 32M -f 8
+
+test:
+	$(GO) test $(RACE) ./...
+
+test-long:
+	$(GO) test -tags long -timeout 30m ./...
+	$(GO) -C benchmarks/compare test ./...
+
+test-gpu:
+	$(GO) test -tags gpu -p 1 ./cuda/... ./examples/gpu ./internal/e2e/ops
+
+test-devmem:
+	CGO_ENABLED=0 $(GO) test -tags devmem -p 1 -exec $(CURDIR)/internal/devmemrig/run ./net/tcpx/devmem ./internal/e2e/devmem
+
+test-portable:
+	$(GO) test -tags noasm ./internal/reduce
+	GOARCH=arm64 $(GO) test -exec qemu-aarch64 ./internal/reduce ./internal/elem
+
+test-launchers:
+	internal/launcher/test-launchers.sh
+
+test-install:
+	$(GO) test -tags install -count 1 ./internal/e2e/install
+
+chaos:
+	$(GO) test -tags chaos -count 1 -timeout 30m -v ./internal/e2e/chaos -rounds $(ROUNDS) $(ARGS)
+
+lint:
+	$(GO) vet ./...
+	$(GO) vet -tags $(TAGS) ./...
+	golangci-lint run ./...
+	golangci-lint run --build-tags $(TAGS) ./...
+	for module in $(TOOL_MODULES); do (cd $$module && $(GO) vet ./... && golangci-lint run ./...) || exit; done
+
+generate:
+	$(GO) generate ./...
+
+bin/compare: $(wildcard benchmarks/compare/*.go benchmarks/compare/peers/*)
+	$(GO) -C benchmarks/compare build -o $(CURDIR)/$@ .
+
+compare: build bin/compare
+	bin/compare host --goccl bin/goccl $(ARGS)
+
+compare-gpu: build bin/compare
+	bin/compare gpu --goccl bin/goccl $(ARGS)
+
+dist:
+	scripts/dist.sh
+
+clean:
+	rm -rf bin build dist
