@@ -24,6 +24,9 @@ const (
 func (g *Group) Send(r *Request) {
 	m := &g.members[r.Peer]
 	r.send, r.size = true, r.Buf.Len
+	if r.size <= g.e.cfg.EagerLimit {
+		m.collectCredit(r.user, r.size)
+	}
 	if !g.begin(r, m.peer) {
 		return
 	}
@@ -97,6 +100,14 @@ func (r *Request) announce() bool {
 		r.sendHeader(frameOffer, nil)
 	}
 	return true
+}
+
+// collectCredit reads the link if credit is short. A rank that only sends has had
+// no other reason to, and the credit may have been waiting there.
+func (p *peer) collectCredit(user bool, nbytes int) {
+	for p.credit[class(user)] < nbytes+eagerOverhead && p.link != nil && p.poll(true) {
+		p.heat()
+	}
 }
 
 func (r *Request) takeCredit() bool {
