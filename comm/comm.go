@@ -85,7 +85,7 @@ func (c *Comm) Close() error {
 // Split makes a Comm of the ranks that pass the same color, ordered by key and then
 // by their rank in c. It is a collective. With a negative color it returns nil, nil.
 func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
-	if err := usable(ctx, c, call.Split); err != nil {
+	if err := usableTogether(ctx, c, call.Split); err != nil {
 		return nil, err
 	}
 	id := c.group.NextChild(color)
