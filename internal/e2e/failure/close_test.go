@@ -75,7 +75,9 @@ func TestAbortCascadesDownwardsOnly(t *testing.T) {
 
 func TestInvalidCollectiveAbortsThePeers(t *testing.T) {
 	l := joinLocal(t, 3, medium{}, comm.Config{})
-	errs := each(l.comms, func(c *comm.Comm) error { return comm.AllReduce(l.ctx, c, make([]int, 1+c.Rank()/2), []int{1}, comm.Sum) })
+	errs := each(l.comms, func(c *comm.Comm) error {
+		return comm.AllReduce(l.ctx, c, make([]int, 1+c.Rank()/2), []int{1}, comm.Sum)
+	})
 	expectBlame(t, errs[0], comm.ErrAborted, 2)
 	expectBlame(t, errs[1], comm.ErrAborted, 2)
 	require.ErrorIs(t, errs[2], comm.ErrInvalid)

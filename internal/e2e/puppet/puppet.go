@@ -50,6 +50,7 @@ type Order struct {
 
 	// For Work. With Forever, the rank reports after the first pass and at the first error.
 	Calls   []Call
+	Repeats int // passes after the first
 	Forever bool
 
 	Peer int

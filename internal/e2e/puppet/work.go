@@ -44,7 +44,7 @@ type returned struct {
 }
 
 func (r *rank) work(ctx context.Context, o Order) error {
-	for r.passes = 0; r.passes == 0 || o.Forever; {
+	for r.passes = 0; r.passes <= o.Repeats || o.Forever; {
 		for _, c := range o.Calls {
 			c.Salt += r.passes
 			if err := r.call(ctx, c); err != nil {
