@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/goccl/goccl/p2p"
@@ -34,8 +35,8 @@ func (t *track) tid(row int) int { return t.pid()*10*maxRows + row }
 func (t *track) printf(format string, args ...any) { t.lines = fmt.Appendf(t.lines, format, args...) }
 
 func (t *track) introduce(host string, uncertainty time.Duration) {
-	t.printf(`,{"ph":"M","name":"process_name","pid":%d,"args":{"name":%s,"clock_uncertainty_us":%.3f}}`+"\n",
-		t.pid(), quote(fmt.Sprintf("rank %d (%s)", t.rank, host)), micros(uncertainty))
+	t.printf(`,{"ph":"M","name":"process_name","pid":%d,"args":{"name":%s,"clock_uncertainty_us":%s}}`+"\n",
+		t.pid(), quote(fmt.Sprintf("rank %d (%s)", t.rank, host)), appendMicros(nil, uncertainty))
 	t.printf(`,{"ph":"M","name":"process_sort_index","pid":%d,"args":{"sort_index":%d}}`+"\n", t.pid(), t.rank)
 	t.addRow("calls")
 }
@@ -56,21 +57,36 @@ func (t *track) add(r *p2p.Record) bool {
 		t.addRow("overlapping calls")
 	}
 	t.rows[row] = began + r.Time
-	t.printf(`,{"ph":"X","name":"%v","pid":%d,"tid":%d,"ts":%.3f,"dur":%.3f,"args":{"comm":"%x","bytes":%d,"waiting_us":%.3f`,
-		r.Kind, t.pid(), t.tid(row), micros(began), micros(r.Time), r.Group, r.Bytes, micros(r.Waiting))
-	if r.Err != nil {
-		t.printf(`,"error":%s`, quote(r.Err.Error()))
-	}
-	t.printf("}}\n")
+	t.lines = appendCall(t.lines, r, t.pid(), t.tid(row), began)
 	return true
 }
 
-func (t *track) noteDrops(calls int) {
-	t.printf(`,{"ph":"i","s":"p","name":"dropped","pid":%d,"tid":%d,"ts":%.3f,"args":{"calls":%d}}`+"\n",
-		t.pid(), t.tid(0), micros(time.Since(t.origin)), calls)
+// appendCall avoids fmt, which would cost more than a small call does.
+func appendCall(b []byte, r *p2p.Record, pid, tid int, began time.Duration) []byte {
+	b = append(append(b, `,{"ph":"X","name":"`...), r.Kind.String()...)
+	b = strconv.AppendInt(append(b, `","pid":`...), int64(pid), 10)
+	b = strconv.AppendInt(append(b, `,"tid":`...), int64(tid), 10)
+	b = appendMicros(append(b, `,"ts":`...), began)
+	b = appendMicros(append(b, `,"dur":`...), r.Time)
+	b = strconv.AppendUint(append(b, `,"args":{"comm":"`...), r.Group, 16)
+	b = strconv.AppendInt(append(b, `","bytes":`...), int64(r.Bytes), 10)
+	b = appendMicros(append(b, `,"waiting_us":`...), r.Waiting)
+	if r.Err != nil {
+		b = append(append(b, `,"error":`...), quote(r.Err.Error())...)
+	}
+	return append(b, "}}\n"...)
 }
 
-func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+func appendMicros(b []byte, d time.Duration) []byte {
+	d = max(d, 0)
+	b = strconv.AppendInt(b, d.Microseconds(), 10)
+	return append(b, '.', '0'+byte(d/100%10), '0'+byte(d/10%10), '0'+byte(d%10))
+}
+
+func (t *track) noteDrops(calls int) {
+	t.printf(`,{"ph":"i","s":"p","name":"dropped","pid":%d,"tid":%d,"ts":%s,"args":{"calls":%d}}`+"\n",
+		t.pid(), t.tid(0), appendMicros(nil, time.Since(t.origin)), calls)
+}
 
 func quote(text string) []byte {
 	quoted, _ := json.Marshal(text[:min(len(text), maxErrorBytes)]) // a string cannot fail

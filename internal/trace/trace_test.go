@@ -37,8 +37,8 @@ func (r *rig) open(rank int) *Tracer {
 	return tracer
 }
 
-func (r *rig) start(tracer *Tracer, run string) *Tracer {
-	require.NoError(r, tracer.Start(r.Context(), run, Clock{Origin: time.Unix(0, 0)}))
+func (r *rig) start(tracer *Tracer) *Tracer {
+	require.NoError(r, tracer.Start(r.Context(), "a", Clock{Origin: time.Unix(0, 0)}))
 	return tracer
 }
 
@@ -67,7 +67,7 @@ func TestDropsAreCounted(t *testing.T) {
 		tracer.Observe(p2p.Record{Kind: call.Recv, Began: time.Unix(1, 0), Time: time.Second})
 	}
 	assert.Len(t, tracer.pending, maxPending)
-	require.NoError(t, r.start(tracer, "a").Close())
+	require.NoError(t, r.start(tracer).Close())
 	shown, dropped := r.count()
 	assert.Equal(t, maxRows, shown)
 	assert.Equal(t, maxPending+5, shown+dropped)
@@ -76,7 +76,7 @@ func TestDropsAreCounted(t *testing.T) {
 
 func TestATornLineIsRepaired(t *testing.T) {
 	r := newRig(t)
-	killed := r.start(r.open(0), "a")
+	killed := r.start(r.open(0))
 	killed.Observe(p2p.Record{Kind: call.Send})
 	killed.Observe(p2p.Record{Kind: call.Send, Err: errors.New(strings.Repeat("\x00\n\"", maxLineBytes))})
 	require.NoError(t, killed.Close())
@@ -84,7 +84,7 @@ func TestATornLineIsRepaired(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.Truncate(r.path, info.Size()-4))
 
-	require.NoError(t, r.start(r.open(1), "a").Close())
+	require.NoError(t, r.start(r.open(1)).Close())
 	shown, _ := r.count()
 	assert.Equal(t, 1, shown)
 }
@@ -93,7 +93,7 @@ func TestANewRunTakesTheFileOver(t *testing.T) {
 	r := newRig(t)
 	old := r.open(0)
 	old.file.patience = time.Minute
-	r.start(old, "a")
+	r.start(old)
 	newer, err := openFile(r.path, time.Minute)
 	require.NoError(t, err)
 	defer newer.Close()
@@ -144,6 +144,12 @@ func TestASkewedWallClockIsIgnored(t *testing.T) {
 	})
 	assert.WithinDuration(t, origin, clock.Origin, clock.Uncertainty+time.Microsecond)
 	assert.Less(t, clock.Uncertainty, time.Second)
+}
+
+func TestACallsEvent(t *testing.T) {
+	r := p2p.Record{Kind: call.Reduce, Group: 0xab, Bytes: 8, Time: 1_002_003, Waiting: 40, Err: errors.New("a\nb")}
+	assert.JSONEq(t, `{"ph":"X","name":"Reduce","pid":1,"tid":2,"ts":3.456,"dur":1002.003,
+		"args":{"comm":"ab","bytes":8,"waiting_us":0.04,"error":"a\nb"}}`, string(appendCall(nil, &r, 1, 2, 3456)[1:]))
 }
 
 func BenchmarkObserve(b *testing.B) {

@@ -87,7 +87,7 @@ func traceJob(t *testing.T, how string, paths [tracedSize]string) {
 type event struct {
 	Ph, Name string
 	Pid, Tid int
-	Ts, Dur  float64
+	TS, Dur  float64
 	Args     struct {
 		Name, Error string
 		Bytes       int
@@ -107,12 +107,12 @@ func named(events []event, rank int, name string) []event {
 }
 
 func checkTimeline(t *testing.T, events []event) {
-	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.Ts, b.Ts) })
+	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.TS, b.TS) })
 	rowEnds := map[int]float64{}
 	for _, e := range events {
 		if e.Ph == "X" {
-			require.GreaterOrEqual(t, e.Ts, rowEnds[e.Tid], "calls overlap on a row")
-			rowEnds[e.Tid] = e.Ts + e.Dur
+			require.GreaterOrEqual(t, e.TS, rowEnds[e.Tid], "calls overlap on a row")
+			rowEnds[e.Tid] = e.TS + e.Dur
 		}
 	}
 	slack := 0.0
@@ -131,7 +131,7 @@ func checkTimeline(t *testing.T, events []event) {
 	for rank := range tracedSize {
 		own, others := named(events, rank, "Barrier"), named(events, (rank+1)%tracedSize, "Barrier")
 		for i := 1; i < barriers; i++ {
-			assert.Less(t, others[i-1].Ts+others[i-1].Dur, own[i].Ts+own[i].Dur+slack)
+			assert.Less(t, others[i-1].TS+others[i-1].Dur, own[i].TS+own[i].Dur+slack)
 		}
 	}
 }
