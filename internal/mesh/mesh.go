@@ -231,9 +231,6 @@ func (m *Mesh) startEngine() (err error) {
 	opts := tcpx.DevmemOptions{
 		NICs: m.NICs(), BounceBytes: cmp.Or(m.sizes.Bounce, defaultBounce), Require: cfg.Devmem == "require",
 	}
-	if len(opts.NICs) == 0 && opts.Require {
-		return errors.New("devmem TCP is required, but this rank has no data NIC")
-	}
 	opts.Sockets = min(remote, likelyPeers) * ((cfg.Conns-1)/max(len(opts.NICs), 1) + 1)
 	return m.network.EnableDevmem(gpu, opts)
 }
