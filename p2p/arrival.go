@@ -39,7 +39,9 @@ func (p *peer) onCredit(h *Header) error {
 	if h.size > uint64(eagerWindow-p.credit[c]) {
 		return errors.New("it returned more credit than it had")
 	}
-	p.credit[c] += int(h.size)
+	if p.credit[c] += int(h.size); h.user() && p.offers > 0 {
+		p.sendOverdue()
+	}
 	return nil
 }
 

@@ -80,7 +80,7 @@ func (p *peer) onMessage(h *Header, payload []byte) error {
 	if err := p.admit(h, payload); err != nil {
 		return err
 	}
-	if x := &p.e.expected; x.from == p && x.meets(h, payload) {
+	if x := &p.e.expected; x.from == p && !h.overdue() && x.meets(h, payload) {
 		return nil
 	}
 	g := p.groupOf(h)
@@ -90,6 +90,10 @@ func (p *peer) onMessage(h *Header, payload []byte) error {
 	}
 	if g.members != nil && g.rankOf[p.rank] < 0 {
 		return errors.New("it sent to a group of which it is no member")
+	}
+	if h.overdue() {
+		g.onOverdue(p, h, payload)
+		return nil
 	}
 	if h.user() {
 		for i := range g.posted.Len() {
@@ -145,7 +149,7 @@ func (r *Request) adopt(from *peer, h *Header) bool {
 		r.peer = from
 		from.need()
 	}
-	r.Peer, r.Tag = g.RankOf(from.rank), int(h.tag)
+	r.Peer, r.Tag, r.Seq = g.RankOf(from.rank), int(h.tag), h.seq
 	switch {
 	case h.size > 0 && r.Sig.Type != 0 && r.Sig.Type != h.sig.Type:
 		g.mismatch(from, r.Sig, h.sig, fmt.Sprintf("the message with tag %d", h.tag))
