@@ -3,6 +3,7 @@ package comm
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/goccl/goccl/collectives"
 	"github.com/goccl/goccl/internal/call"
@@ -23,11 +24,16 @@ type collective struct {
 }
 
 func run[B Data](ctx context.Context, c *Comm, k *collective, dst, src B) error {
-	if err := usable(ctx, c, k.kind); err != nil {
-		return err
-	}
 	view(&k.Dst, dst)
 	view(&k.Src, src)
+	return k.run(ctx, c)
+}
+
+// run is not generic, so that k stays on the stack where Barrier is inlined.
+func (k *collective) run(ctx context.Context, c *Comm) error {
+	if err := usableTogether(ctx, c, k.kind); err != nil {
+		return err
+	}
 	if _, err := k.enter(ctx, c, false).Finish(); err != nil {
 		return c.wrap(k.kind.String(), err)
 	}
@@ -35,12 +41,23 @@ func run[B Data](ctx context.Context, c *Comm, k *collective, dst, src B) error 
 }
 
 func start[B Data](ctx context.Context, c *Comm, k *collective, dst, src B) *Request {
-	if err := usable(ctx, c, k.kind); err != nil {
+	if err := usableTogether(ctx, c, k.kind); err != nil {
 		return &Request{err: err}
 	}
 	view(&k.Dst, dst)
 	view(&k.Src, src)
 	return c.detach(k.kind, k.enter(ctx, c, true))
+}
+
+// usableTogether is usable for a collective, whose other ranks must not be left waiting.
+func usableTogether(ctx context.Context, c *Comm, kind call.Kind) error {
+	err := usable(ctx, c, kind)
+	if err != nil && c != nil && c.group != nil {
+		f := c.group.Enter(context.Background(), kind, false)
+		f.Reject(errors.Unwrap(err))
+		_, _ = f.Finish()
+	}
+	return err
 }
 
 func (k *collective) enter(ctx context.Context, c *Comm, detached bool) *p2p.Future {
@@ -79,7 +96,7 @@ func (k *collective) check(rank, size int) error {
 	case call.AllToAll, call.AllToAllV:
 		return k.checkAllToAll(rank, size)
 	}
-	if k.Dst.Len != k.Src.Len && !(unused && k.kind == call.Reduce) {
+	if k.Dst.Len != k.Src.Len && (!unused || k.kind != call.Reduce) {
 		return fault.Invalidf("dst has %d elements and src has %d", k.Dst.Count(), k.Src.Count())
 	}
 	k.Sig.Count, k.Bytes = uint64(k.Src.Count()), k.Src.Len

@@ -123,7 +123,7 @@ func StartAllToAllV[B Data](ctx context.Context, c *Comm, dst, src B, dstCounts,
 // Barrier returns once every rank has called it. It also reports a mismatch in any
 // earlier collective that this rank could not have noticed.
 func Barrier(ctx context.Context, c *Comm) error {
-	return run[[]byte](ctx, c, &collective{kind: call.Barrier}, nil, nil)
+	return (&collective{kind: call.Barrier}).run(ctx, c)
 }
 
 // StartBarrier starts [Barrier] and returns at once.

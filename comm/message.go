@@ -103,9 +103,10 @@ func (x *exchange) enter(ctx context.Context, c *Comm, detached bool) (*p2p.Futu
 		return nil, err
 	}
 	send, recv := &x.send, &x.recv
-	if x.kind == call.Recv {
+	switch x.kind {
+	case call.Recv:
 		send = nil
-	} else if x.kind == call.Send {
+	case call.Send:
 		recv = nil
 	}
 	if err := checkExchange(send, recv, c.Size()); err != nil {

@@ -63,12 +63,14 @@ func (r *Request) Status() Status {
 	}
 }
 
-// WaitAll waits for all the requests, even after an error, and returns their errors joined.
+// WaitAll waits for all the requests, even after an error, and returns their errors
+// joined, each different one once.
 func WaitAll(rs ...*Request) error {
 	var errs []error
+	seen := make(map[string]bool)
 	for _, r := range rs {
-		if err := r.Wait(); err != nil {
-			errs = append(errs, err)
+		if err := r.Wait(); err != nil && !seen[err.Error()] {
+			errs, seen[err.Error()] = append(errs, err), true
 		}
 	}
 	if len(errs) == 1 {
