@@ -1,0 +1,5 @@
+//go:build long || !race
+
+package symbolic_test
+
+const thorough = true
