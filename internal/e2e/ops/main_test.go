@@ -12,7 +12,7 @@ var rapidChecks = "20"
 
 func TestMain(m *testing.M) {
 	if name := os.Getenv(programVariable); name != "" {
-		if err := runProgram(name); err != nil {
+		if err := programs[name].main(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}

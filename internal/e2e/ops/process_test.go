@@ -10,10 +10,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/internal/call"
 	"github.com/goccl/goccl/internal/fakegpu"
+	"github.com/goccl/goccl/internal/span"
 	"github.com/goccl/goccl/internal/spawn"
 	"github.com/goccl/goccl/mem"
 )
@@ -27,13 +29,24 @@ const (
 // onOwnGPUs gives each rank a fake GPU that no other can reach.
 const onOwnGPUs memory = "unreachable"
 
-var programs = map[string]func(context.Context, *rank) error{
-	"exact": exactResults,
-	"every": everyCollective,
-	"nopin": withoutPinnedMemory,
+// A program is what each process does before it joins, if anything, and after.
+type program struct {
+	before func() error
+	run    func(context.Context, *rank) error
 }
 
-func runProgram(name string) error {
+var programs = map[string]program{
+	"exact": {run: exactResults},
+	"every": {run: everyCollective},
+	"nopin": {run: withoutPinnedMemory},
+}
+
+func (p program) main() error {
+	if p.before != nil {
+		if err := p.before(); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
 	defer cancel()
 	cfg, err := comm.ConfigFromEnv()
@@ -56,11 +69,15 @@ func runProgram(name string) error {
 	if r.Comm, err = comm.Join(ctx, cfg); err != nil {
 		return err
 	}
-	if err := errors.Join(programs[name](ctx, r), r.Close()); err != nil {
+	if err := errors.Join(p.run(ctx, r), r.Close()); err != nil {
 		return err
 	}
 	fmt.Println("passed")
 	return nil
+}
+
+func programEnv(program string, where memory) []string {
+	return []string{programVariable + "=" + program, memoryVariable + "=" + string(where), "GORACE=atexit_sleep_ms=0"}
 }
 
 // launch runs a program as processes, and returns their log.
@@ -72,7 +89,7 @@ func launch(t *testing.T, program string, ranks int, where memory, env ...string
 	var stdout, stderr bytes.Buffer
 	err := spawn.Run(t.Context(), spawn.Options{
 		Ranks: ranks, Program: must(os.Executable()), Stdout: &stdout, Stderr: &stderr, Label: true,
-		Env: append(env, programVariable+"="+program, memoryVariable+"="+string(where), "GORACE=atexit_sleep_ms=0"),
+		Env: append(env, programEnv(program, where)...),
 	})
 	require.NoError(t, err, stderr.String())
 	require.Equal(t, ranks, strings.Count(stdout.String(), "passed"))
@@ -83,9 +100,11 @@ func launch(t *testing.T, program string, ranks int, where memory, env ...string
 func exactResults(ctx context.Context, r *rank) error {
 	const most = 64 << 20 / 4
 	n := r.Size()
-	dst, src := as(r.alloc(4*most), mem.I32), as(r.alloc(4*most), mem.I32)
-	for _, count := range []int{0, 1, n - 1, n, n + 1, 1009, 16 << 10, 16<<10 + 1, 1<<20 + 3, most - 1, most} {
+	whole := as(r.allocLarge(4*most), mem.I32)
+	for _, count := range []int{0, 1, n - 1, n, n + 1, 1009, 16 << 10, 16<<10 + 1, 1<<18 + 3, most - 1, most} {
+		src, dst := whole.Slice(0, count), whole.Slice(0, count) // in place, to spare memory
 		if count < most-1 {
+			dst = whole.Slice(count, 2*count)
 			if _, err := (form{call.AllGather, mem.F32, 0}).plain(n, count/n+count%n).prepare(false).run(ctx, r); err != nil {
 				return err
 			}
@@ -94,7 +113,6 @@ func exactResults(ctx context.Context, r *rank) error {
 		short := form{call.AllReduce, mem.I32, comm.Sum}.plain(n, period)
 		short.Seed = count
 		c := short.prepare(false)
-		dst, src := dst.Slice(0, count), src.Slice(0, count)
 		r.tile(src, c.inputs[r.Rank()])
 		if err := comm.AllReduce(ctx, r.Comm, dst, src, comm.Sum); err != nil {
 			return err
@@ -106,9 +124,18 @@ func exactResults(ctx context.Context, r *rank) error {
 	return nil
 }
 
+// allocLarge returns memory that lasts as long as the process. It is outside Go's
+// heap, so the race detector neither shadows it nor slows its use.
+func (r *rank) allocLarge(nbytes int) mem.Buffer {
+	if r.gpu != nil {
+		return r.alloc(nbytes)
+	}
+	return mem.Of(must(unix.Mmap(-1, 0, nbytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)))
+}
+
 // pieces cuts b into parts that each hold many copies of a pattern.
 func pieces(b mem.Buffer, pattern []byte, f func(part mem.Buffer, content []byte) error) error {
-	b, many := as(b, mem.U8), bytes.Repeat(pattern, 512<<10/len(pattern))
+	b, many := as(b, mem.U8), bytes.Repeat(pattern, 128<<10/len(pattern))
 	for at := 0; at < b.Len(); at += len(many) {
 		part := b.Slice(at, min(at+len(many), b.Len()))
 		if err := f(part, many[:part.Len()]); err != nil {
@@ -130,6 +157,9 @@ func (r *rank) tile(b mem.Buffer, pattern []byte) {
 func (r *rank) tiled(b mem.Buffer, pattern []byte) error {
 	var got []byte
 	return pieces(b, pattern, func(part mem.Buffer, content []byte) error {
+		if r.gpu == nil {
+			return differ(span.Opaque(part).View().Bytes(), content)
+		}
 		if got == nil {
 			got = make([]byte, len(content))
 		}
