@@ -15,12 +15,16 @@ func (q *Queue[T]) Len() int { return q.n }
 func (q *Queue[T]) At(i int) *T { return &q.items[(q.head+i)&(len(q.items)-1)] }
 
 // Push adds v at the back.
-func (q *Queue[T]) Push(v T) {
+func (q *Queue[T]) Push(v T) { *q.Extend() = v }
+
+// Extend adds an item at the back and returns it. It holds what Drop last left
+// there, so that its storage can be used again.
+func (q *Queue[T]) Extend() *T {
 	if q.n == len(q.items) {
 		q.grow()
 	}
-	*q.At(q.n) = v
 	q.n++
+	return q.At(q.n - 1)
 }
 
 // PushFront adds v at the front.
@@ -38,9 +42,14 @@ func (q *Queue[T]) Pop() T {
 	var zero T
 	v := q.items[q.head]
 	q.items[q.head] = zero
+	q.Drop()
+	return v
+}
+
+// Drop is Pop, but leaves the item in place for Extend.
+func (q *Queue[T]) Drop() {
 	q.head = (q.head + 1) & (len(q.items) - 1)
 	q.n--
-	return v
 }
 
 // Remove takes out the item At(i), in time proportional to i.

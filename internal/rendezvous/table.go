@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/goccl/goccl/internal/auth"
+	"github.com/goccl/goccl/internal/fault"
 )
 
 // A guest is one stream from a rank to rank 0.
@@ -200,10 +201,10 @@ func (t *table) describeMissing(asker int) report {
 	}
 	var parts []string
 	if len(absent) > 0 {
-		parts = append(parts, fmt.Sprintf("missing %s of %d", nameRanks(absent), t.claim.size))
+		parts = append(parts, fmt.Sprintf("missing %s of %d", fault.NameRanks(absent), t.claim.size))
 	}
 	if len(left) > 0 {
-		parts = append(parts, nameRanks(left)+" came and left")
+		parts = append(parts, fault.NameRanks(left)+" came and left")
 	}
 	if len(parts) == 0 {
 		return report{asker, fmt.Sprintf("rank %d had not finished joining", asker)}

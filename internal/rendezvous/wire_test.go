@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goccl/goccl/internal/fault"
 )
 
 // fuzzDecoder checks that sample survives a round trip, that it fails when cut
@@ -63,11 +65,11 @@ func FuzzFrame(f *testing.F) {
 }
 
 func TestNameRanks(t *testing.T) {
-	assert.Equal(t, "rank 3", nameRanks([]int{3}))
-	assert.Equal(t, "ranks 1-3, 5, 7-8", nameRanks([]int{1, 2, 3, 5, 7, 8}))
+	assert.Equal(t, "rank 3", fault.NameRanks([]int{3}))
+	assert.Equal(t, "ranks 1-3, 5, 7-8", fault.NameRanks([]int{1, 2, 3, 5, 7, 8}))
 	var odd []int
 	for i := range 40 {
 		odd = append(odd, 2*i+1)
 	}
-	assert.Contains(t, nameRanks(odd), "61, 63 and 8 more")
+	assert.Contains(t, fault.NameRanks(odd), "61, 63 and 8 more")
 }

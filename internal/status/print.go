@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/fault"
 )
 
 // worldID is the ID of the Comm that Join returns.
@@ -46,7 +47,7 @@ func (r Rank) activities() (all []activity) {
 	for _, c := range r.Comms {
 		where := ""
 		if c.ID != worldID {
-			where = fmt.Sprintf(" on Comm %x (%s)", c.ID, nameRanks(slices.Sorted(slices.Values(c.Ranks))))
+			where = fmt.Sprintf(" on Comm %x (%s)", c.ID, fault.NameRanks(slices.Sorted(slices.Values(c.Ranks))))
 		}
 		if c.Failure != "" {
 			all = append(all, activity{"-", fmt.Sprintf("failed%s: %s", where, c.Failure)})
@@ -77,7 +78,7 @@ func (c Call) describe() string {
 		direction = "to"
 	}
 	if len(c.Peers) > 0 {
-		peer = nameRanks(c.Peers)
+		peer = fault.NameRanks(c.Peers)
 	}
 	if c.Tag >= 0 {
 		tag = fmt.Sprintf("tag %d", c.Tag)
@@ -97,41 +98,22 @@ func (r Report) conclusion() (text string) {
 	var victims []string
 	culprits := make(map[string][]int)
 	for _, rank := range slices.Sorted(maps.Keys(v.culprits)) {
-		name := nameRanks(v.culprits[rank])
+		name := fault.NameRanks(v.culprits[rank])
 		if culprits[name] == nil {
 			victims = append(victims, name)
 		}
 		culprits[name] = append(culprits[name], rank)
 	}
 	for _, name := range victims {
-		text += fmt.Sprintf("Holding up %s: %s.\n", name, nameRanks(culprits[name]))
+		text += fmt.Sprintf("Holding up %s: %s.\n", name, fault.NameRanks(culprits[name]))
 	}
 	if len(v.deadlocked) > 0 {
-		text += fmt.Sprintf("Deadlocked, unless the program has other work under way: %s.\n", nameRanks(v.deadlocked))
+		text += fmt.Sprintf("Deadlocked, unless the program has other work under way: %s.\n", fault.NameRanks(v.deadlocked))
 	}
 	if len(absent) > 0 {
-		text += fmt.Sprintf("Not answering: %s.\n", nameRanks(absent))
+		text += fmt.Sprintf("Not answering: %s.\n", fault.NameRanks(absent))
 	}
 	return cmp.Or(text, "No rank is holding up another.\n")
-}
-
-// nameRanks writes sorted ranks as "rank 3" or "ranks 1-4, 7".
-func nameRanks(ranks []int) string {
-	if len(ranks) == 1 {
-		return fmt.Sprintf("rank %d", ranks[0])
-	}
-	var runs []string
-	for first, last := 0, 0; first < len(ranks); first = last + 1 {
-		for last = first; last+1 < len(ranks) && ranks[last+1] == ranks[last]+1; {
-			last++
-		}
-		run := fmt.Sprint(ranks[first])
-		if last > first {
-			run += fmt.Sprintf("-%d", ranks[last])
-		}
-		runs = append(runs, run)
-	}
-	return "ranks " + strings.Join(runs, ", ")
 }
 
 // printable keeps a rank's text from steering the terminal or breaking the table.

@@ -3,6 +3,7 @@ package unpack
 import (
 	"github.com/goccl/goccl/cuda/internal/driver"
 	"github.com/goccl/goccl/internal/device"
+	"github.com/goccl/goccl/internal/fifo"
 	"github.com/goccl/goccl/internal/span"
 )
 
@@ -31,7 +32,7 @@ type copier struct {
 	progress
 	stream   driver.Stream
 	runs     []run // added and not submitted
-	inFlight fifo[mark]
+	inFlight fifo.Queue[mark]
 	spare    []driver.Event
 	pinStart func(addr uintptr) uintptr
 }
@@ -74,13 +75,13 @@ func (c *copier) sameAllocation(m *device.Move) bool {
 
 func (c *copier) reap(ctx driver.Context) error {
 	return ctx.Do(func(t *driver.Thread) error {
-		for !c.inFlight.empty() {
-			m := c.inFlight.front()
+		for c.inFlight.Len() > 0 {
+			m := c.inFlight.At(0)
 			if passed, err := t.Passed(m.event); !passed {
 				return err
 			}
 			c.finished, c.spare = m.end, append(c.spare, m.event)
-			c.inFlight.pop()
+			c.inFlight.Drop()
 		}
 		return nil
 	})
@@ -92,7 +93,7 @@ func (c *copier) submit(ctx driver.Context) error {
 	}
 	runs, event := c.runs, c.spare[len(c.spare)-1]
 	c.runs, c.spare, c.submitted = c.runs[:0], c.spare[:len(c.spare)-1], c.added
-	*c.inFlight.push() = mark{event, c.added}
+	c.inFlight.Push(mark{event, c.added})
 	return ctx.Do(func(t *driver.Thread) error {
 		for _, r := range runs {
 			if err := t.Copy(span.Span{Addr: r.dst}, span.Span{Addr: r.src, Len: r.len}, c.stream); err != nil {

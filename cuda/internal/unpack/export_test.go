@@ -68,7 +68,7 @@ func (q *Queue) LaunchInChunks(n int, mirror uintptr) error {
 		if err := l.submit(q.ctx); err != nil {
 			return err
 		}
-		l.inFlight.pop() // lifts the bound on launches in flight
+		l.inFlight.Drop() // lifts the bound on launches in flight
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/goccl/goccl/cuda/internal/driver"
+	"github.com/goccl/goccl/internal/fifo"
 )
 
 const (
@@ -37,9 +38,9 @@ type launcher struct {
 	ring
 	kernel   driver.Kernel
 	stream   driver.Stream
-	capacity int             // warps that the GPU runs at once
-	done     []atomic.Uint64 // one pinned word: the end of the last finished launch
-	inFlight fifo[uint64]    // the end of each launch
+	capacity int                // warps that the GPU runs at once
+	done     []atomic.Uint64    // one pinned word: the end of the last finished launch
+	inFlight fifo.Queue[uint64] // the end of each launch
 	batch    batchArg
 }
 
@@ -55,21 +56,21 @@ func newLauncher(t *driver.Thread, res *resources, k *Kernels) *launcher {
 
 func (l *launcher) reap(driver.Context) error {
 	l.finished = l.done[0].Load()
-	for !l.inFlight.empty() && *l.inFlight.front() <= l.finished {
-		l.inFlight.pop()
+	for l.inFlight.Len() > 0 && *l.inFlight.At(0) <= l.finished {
+		l.inFlight.Drop()
 	}
 	return nil
 }
 
 func (l *launcher) submit(ctx driver.Context) error {
 	count := int(l.added - l.submitted)
-	if count == 0 || l.inFlight.n == maxLaunches {
+	if count == 0 || l.inFlight.Len() == maxLaunches {
 		return nil
 	}
 	group := min(ceilDiv(count, l.capacity), maxGroup)
 	l.batch.first, l.batch.count, l.batch.group = l.submitted, uint32(count), uint32(group)
 	l.submitted = l.added
-	*l.inFlight.push() = l.added
+	l.inFlight.Push(l.added)
 	return ctx.Do(func(t *driver.Thread) error {
 		return t.Launch(l.kernel, ceilDiv(count, group*launchWarps), launchWarps*warpThreads, l.stream, unsafe.Pointer(&l.batch))
 	})

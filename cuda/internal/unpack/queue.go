@@ -9,6 +9,7 @@ import (
 	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/elem"
 	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/fifo"
 )
 
 // A worker is one way of getting work done. Each finishes its own in order.
@@ -67,8 +68,8 @@ type Queue struct {
 	finished   device.Ticket
 	openJobs   int // in the open batch
 	openBytes  int // given to the resident kernel since the last Poll
-	held       fifo[heldJob]
-	milestones fifo[milestone]
+	held       fifo.Queue[heldJob]
+	milestones fifo.Queue[milestone]
 	sources    []uintptr // a copy of the current Fold's
 
 	quietSince time.Time // zero until a Poll has found nothing finished
@@ -140,10 +141,10 @@ func (q *Queue) checkElements(t elem.Type, op elem.Op, offsets uintptr) {
 func (q *Queue) add(j *job) device.Ticket {
 	ticket := q.sealed + 1
 	q.openJobs++
-	if q.err != nil || j.Len <= 0 || (q.held.empty() && q.place(j)) {
+	if q.err != nil || j.Len <= 0 || (q.held.Len() == 0 && q.place(j)) {
 		return ticket
 	}
-	h := q.held.push()
+	h := q.held.Extend()
 	h.Move, h.divisor, h.ticket = j.Move, j.divisor, ticket
 	h.sources = append(h.sources[:0], j.sources...)
 	return ticket
@@ -185,7 +186,7 @@ func (q *Queue) suitsEngine(nbytes int) bool {
 	case q.opts.Resident:
 		return false
 	default:
-		return nbytes >= engineBytes || (q.openJobs <= fewJobs && q.held.empty())
+		return nbytes >= engineBytes || (q.openJobs <= fewJobs && q.held.Len() == 0)
 	}
 }
 
@@ -220,9 +221,9 @@ func (q *Queue) advance() error {
 		}
 	}
 	before := q.finished
-	for !q.milestones.empty() && q.reached(q.milestones.front()) {
-		q.finished = q.milestones.front().ticket
-		q.milestones.pop()
+	for q.milestones.Len() > 0 && q.reached(q.milestones.At(0)) {
+		q.finished = q.milestones.At(0).ticket
+		q.milestones.Drop()
 	}
 	if q.finished != before {
 		q.quietSince = time.Time{}
@@ -234,18 +235,18 @@ func (q *Queue) advance() error {
 // placeHeld fills the room that the workers have made, and sets a milestone
 // behind the batches that are then wholly theirs.
 func (q *Queue) placeHeld() {
-	for !q.held.empty() && q.place(&q.held.front().job) {
-		q.held.pop()
+	for q.held.Len() > 0 && q.place(&q.held.At(0).job) {
+		q.held.Drop()
 	}
 	placed := q.sealed
-	if !q.held.empty() {
-		placed = q.held.front().ticket - 1
+	if q.held.Len() > 0 {
+		placed = q.held.At(0).ticket - 1
 	}
 	if placed == q.placed {
 		return
 	}
 	q.placed = placed
-	m := q.milestones.push()
+	m := q.milestones.Extend()
 	m.ticket = placed
 	for i, w := range q.workers {
 		m.ends[i] = w.counts().added

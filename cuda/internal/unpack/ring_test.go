@@ -84,17 +84,3 @@ func TestResidentProgress(t *testing.T) {
 	report(start+1, r.submitted, 0)
 	require.Equal(t, r.submitted, r.finished)
 }
-
-func TestFifoKeepsOrderAsItGrows(t *testing.T) {
-	var f fifo[int]
-	next := 0
-	for i := range 100 {
-		*f.push() = i
-		for (i%3 == 0 && next <= i/2) || (i == 99 && !f.empty()) {
-			require.Equal(t, next, *f.front())
-			f.pop()
-			next++
-		}
-	}
-	require.Equal(t, 100, next)
-}
