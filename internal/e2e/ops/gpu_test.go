@@ -170,22 +170,27 @@ func TestCancellingMidTransferLeavesTheGPUUsable(t *testing.T) {
 	const size = 12 << 20
 	eachPath(t, 2, []memory{onGPU}, func(t *testing.T, j *job) {
 		bufs, marker := []mem.Buffer{j.members[0].alloc(size), j.members[1].alloc(size)}, noise(5, 1021)
+		received := func() int64 { return j.members[1].Stats().Peers[0].Received }
 		for canceller := range 2 {
+			before := received()
 			j.all(t, func(ctx context.Context, r *rank) error {
 				c, buf := must(r.Split(ctx, 0, 0)), bufs[r.Rank()]
 				defer c.Close()
 				doomed, cancel := context.WithCancel(ctx)
 				defer cancel()
-				before := r.Stats().Peers[0].Received
 				var requests []*comm.Request
-				for range 500 { // more than can end before the cancellation
+				for range 500 {
 					requests = append(requests, comm.StartBroadcast(doomed, c, buf, 0))
 				}
 				if r.Rank() == canceller {
-					for j.members[1].Stats().Peers[0].Received < before+size/8 && ctx.Err() == nil {
+					// However fast the GPU is, each rank has a call that only the cancellation ends.
+					requests = append(requests, comm.StartBarrier(doomed, c))
+					for received() < before+size/8 && ctx.Err() == nil {
 						time.Sleep(100 * time.Microsecond)
 					}
 					cancel()
+				} else {
+					requests = append(requests, comm.StartRecv(ctx, c, mem.Buffer{}, canceller, 0))
 				}
 				if err := comm.WaitAll(requests...); !errors.Is(err, context.Canceled) && !errors.Is(err, comm.ErrAborted) {
 					return errors.Join(errors.New("not cancelled"), err)
