@@ -30,8 +30,23 @@ type turn struct {
 	linked bool
 }
 
-// redialPause spaces the attempts to reach a rank that has not refused.
-const redialPause = 50 * time.Millisecond
+const (
+	// redialPause spaces the attempts to reach a rank that has not refused.
+	redialPause = 50 * time.Millisecond
+	// handshakeGrace lets a handshake that is no longer needed finish, since the
+	// peer would count half of one as a stranger's.
+	handshakeGrace = 500 * time.Millisecond
+)
+
+// lingering returns a context that ends handshakeGrace after parent.
+func lingering(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	unwatch := context.AfterFunc(parent, func() { time.AfterFunc(handshakeGrace, cancel) })
+	return ctx, func() {
+		unwatch()
+		cancel()
+	}
+}
 
 func (m *Mesh) hello(purpose auth.Purpose, to int) auth.Hello {
 	return auth.Hello{Purpose: purpose, Roster: m.job.Roster.ID, From: m.cfg.Rank, To: to}
@@ -170,6 +185,8 @@ func (m *Mesh) dialOnce(ctx context.Context, rank int) (p2p.Link, error) {
 }
 
 func (m *Mesh) connect(ctx context.Context, network, addr string, hello auth.Hello) (p2p.Link, error) {
+	ctx, cancel := lingering(ctx)
+	defer cancel()
 	dialer := net.Dialer{KeepAlive: -1}
 	dialer.SetMultipathTCP(false)
 	conn, err := dialer.DialContext(ctx, network, addr)
