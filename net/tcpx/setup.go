@@ -150,8 +150,11 @@ func (l *Link) dialLane(number int, round uint64, routes []topology.Route, first
 			return token
 		}
 		if l.ctx.Err() == nil && first && number < max(len(routes), 1) {
-			l.net.cfg.Logger.Warn("a data connection failed; its traffic goes another way", "peer", l.peer.Rank,
-				"nic", route.From.Name, "bound", route.Bind, "err", err)
+			logger := l.net.cfg.Logger
+			if route.Bind {
+				logger = logger.With("hint", "NICs in one subnet need the sysctls arp_ignore=1, arp_announce=2 and rp_filter=2")
+			}
+			logger.Warn("a data connection failed; its traffic goes another way", "peer", l.peer.Rank, "nic", route.From.Name, "err", err)
 		}
 	}
 	return 0
