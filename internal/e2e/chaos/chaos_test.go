@@ -138,6 +138,7 @@ func (r *run) round() string {
 	r.tell("%s, on %d ranks, during %+v", f.name, len(r.job), work.Calls)
 	f.inject(r, work)
 	r.job.Do(r.randomWork())
+	r.job.Do(puppet.Order{Verb: puppet.Look}) // at the buffers
 	return f.name
 }
 

@@ -18,7 +18,7 @@ import (
 )
 
 // A fault strikes during work, checks what each rank makes of it, and leaves the
-// run with a working Comm.
+// run with a working Comm or with no ranks.
 type fault struct {
 	name   string
 	weight int
@@ -36,6 +36,7 @@ var faults = []fault{
 	{"short partition", 4, (*run).flap},
 	{"long stop", 4, (*run).stop},
 	{"long partition", 4, (*run).partition},
+	{"borderline outage", 3, (*run).borderline},
 	{"dead data NIC", 4, (*run).killNIC},
 }
 
@@ -208,4 +209,42 @@ func (r *run) partition(work puppet.Order) {
 	winners.Order(puppet.Order{Verb: puppet.Shrink})
 	r.expectOutcasts(losers)
 	r.adopt(winners, winners.Succeed())
+}
+
+// borderline ends an outage just as ranks start to accuse each other, so that any
+// of them may be lost. What must hold is that at most one Comm goes on.
+func (r *run) borderline(work puppet.Order) {
+	victim, _ := r.victim()
+	outage := timeout + r.upTo(timeout/3)
+	work.CancelAfter = outage + timeout/8
+	work.Repeats = 1 << 20
+	r.job.Order(work)
+	if r.rng.IntN(2) == 0 {
+		victim.Signal(syscall.SIGSTOP)
+		time.Sleep(outage)
+		victim.Signal(syscall.SIGCONT)
+	} else {
+		puppet.Partition(r.hosts, 1+r.rng.IntN(len(r.hosts)-1))
+		time.Sleep(outage)
+		puppet.Partition(r.hosts, 0)
+	}
+	r.expectFailure(r.job, context.DeadlineExceeded, comm.ErrAborted, comm.ErrPeerLost)
+
+	var reports []puppet.Report
+	for _, o := range []puppet.Order{{Verb: puppet.Shrink}, {Verb: puppet.Work, Calls: []puppet.Call{{Kind: call.AllToAll, Count: 8}}}} {
+		ranks := r.job
+		ranks.Order(o)
+		r.job, reports = nil, nil
+		for i, report := range ranks.Reports() {
+			if report.Text == "" {
+				r.job, reports = append(r.job, ranks[i]), append(reports, report)
+			} else {
+				require.True(r.t, report.Is(comm.ErrPeerLost), report.Text)
+			}
+		}
+	}
+	for _, report := range reports {
+		require.Equal(r.t, reports[0].Parents, report.Parents)
+	}
+	r.job = nil // retransmissions may still be so late as to lose a rank
 }

@@ -54,6 +54,41 @@ func TestTooFewDescriptors(t *testing.T) {
 	}
 }
 
+// The rank gives up after the ranks have met, and before it has any link.
+func TestOneRankLacksDescriptors(t *testing.T) {
+	t.Parallel()
+	job := puppet.Spawn(t, puppet.Local(8)...)
+	join := puppet.Order{Config: comm.Config{Size: len(job), Seed: freeSeed(t), Secret: []byte("key"), Transport: "tcpx"}}
+	others := job.Without(3)
+	others.Join(join)
+	join.Files = 40
+	job[3:4].Join(join)
+	assert.Contains(t, job[3].Report().Text, "file descriptors")
+	for _, r := range others {
+		report := r.Report()
+		if report.Text == "" {
+			report = r.Do(work(call.Barrier, 0))
+		}
+		assert.True(t, report.Is(comm.ErrPeerLost), report.Text)
+		assert.Equal(t, 3, report.Peer, report.Text)
+	}
+}
+
+// BenchmarkStartUp times processes from their start to the end of a first AllReduce.
+func BenchmarkStartUp(b *testing.B) {
+	for _, size := range []int{64, 256} {
+		b.Run(strconv.Itoa(size), func(b *testing.B) {
+			for b.Loop() {
+				job := puppet.Start(b, puppet.Order{}, puppet.Local(size)...)
+				job.Do(work(call.AllReduce, 1024))
+				b.StopTimer()
+				job.Do(hangUp)
+				b.StartTimer()
+			}
+		})
+	}
+}
+
 func liveHeap() int {
 	var stats runtime.MemStats
 	runtime.GC()
@@ -138,6 +173,20 @@ func TestJoinAndCloseLeaveNothingBehind(t *testing.T) {
 	descriptorsNow, mappingsNow := holdings(t)
 	assert.Equal(t, descriptors, descriptorsNow)
 	assert.Equal(t, mappings, mappingsNow)
+}
+
+// In a small job, both ranks of a pair often dial at once.
+func TestOwnRanksAreNoStrangers(t *testing.T) {
+	onTransports(t, func(t *testing.T, m medium) {
+		for range 10 {
+			l := joinLocal(t, 3, m, comm.Config{})
+			require.NoError(t, errors.Join(each(l.comms, func(c *comm.Comm) error { return barrier(l, c) })...))
+			for _, c := range l.comms {
+				assert.Zero(t, c.Stats().Strangers)
+			}
+			closeAll(t, l.comms)
+		}
+	})
 }
 
 func TestStrangersAreDroppedAndCounted(t *testing.T) {

@@ -3,6 +3,7 @@
 package failure
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -59,19 +60,39 @@ func TestTwoEqualLinksShareTheLoad(t *testing.T) {
 	expectEvenSplit(t, job, "eth0", "eth1")
 }
 
-func TestNICsInOneSubnet(t *testing.T) {
-	t.Parallel()
+func startInOneSubnet(t *testing.T, prepare func(*netns.Host)) puppet.Job {
 	hub, a, b := netns.NewSwitch(t), netns.NewHost(t), netns.NewHost(t)
+	prepare(a)
+	prepare(b)
 	for _, nic := range []netns.NIC{
 		a.NIC("eth0", "10.0.0.1/24"), a.NIC("eth1", "10.0.0.2/24"), b.NIC("eth0", "10.0.0.3/24"), b.NIC("eth1", "10.0.0.4/24"),
 	} {
-		// Otherwise any NIC answers ARP for any address, and receives the other's traffic.
-		nic.Host.Run("sysctl", "-w", "net.ipv4.conf.all.arp_ignore=1", "net.ipv4.conf.all.arp_announce=2", "net.ipv4.conf.all.rp_filter=2")
 		hub.Plug(nic, slow)
 	}
-	job := puppet.Start(t, joinAt(puppet.Seed), a, b)
+	return puppet.Start(t, joinAt(puppet.Seed), a, b)
+}
+
+func TestNICsInOneSubnet(t *testing.T) {
+	t.Parallel()
+	job := startInOneSubnet(t, func(h *netns.Host) {
+		require.NoError(t, h.Do(func() (err error) {
+			for name, value := range map[string]string{"arp_ignore": "1", "arp_announce": "2", "rp_filter": "2"} {
+				err = errors.Join(err, os.WriteFile("/proc/sys/net/ipv4/conf/all/"+name, []byte(value), 0))
+			}
+			return err
+		}))
+	})
 	exercise(t, job)
 	expectEvenSplit(t, job, "eth0", "eth1")
+}
+
+// By default any NIC answers ARP for any address, so a bound socket may hear nothing.
+func TestNICsInOneSubnetWithDefaultARP(t *testing.T) {
+	t.Parallel()
+	job := startInOneSubnet(t, func(*netns.Host) {})
+	for _, report := range job.Do(work(call.AllReduce, large)) {
+		assert.Len(t, report.Stats.Peers[0].Conns, 8)
+	}
 }
 
 func TestUnconnectedSubnets(t *testing.T) {
@@ -108,6 +129,7 @@ func TestDockerBridgesAreIgnored(t *testing.T) {
 func TestHostNameOnLoopback(t *testing.T) {
 	t.Parallel()
 	hosts := puppet.Cluster(t, 2, netns.Link{})
+	t.Cleanup(func() { os.Remove("/etc/netns") }) // if it is empty
 	for i, addr := range []string{"127.0.1.1", puppet.Addr(0, 0)} {
 		dir := filepath.Join("/etc/netns", hosts[i].Name) // ip netns exec mounts its files over /etc
 		require.NoError(t, os.MkdirAll(dir, 0o755))

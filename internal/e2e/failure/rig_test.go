@@ -5,6 +5,7 @@ package failure
 import (
 	"context"
 	"errors"
+	"flag"
 	"log/slog"
 	"os"
 	"slices"
@@ -24,6 +25,8 @@ import (
 
 func TestMain(m *testing.M) {
 	puppet.Main()
+	// Most tests sleep through a timeout. The command line still overrides this.
+	_ = flag.Set("test.parallel", "4")
 	os.Exit(m.Run())
 }
 

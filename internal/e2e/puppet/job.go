@@ -176,7 +176,6 @@ func (j Job) Reports() (reports []Report) {
 
 // Succeed returns each rank's next Report, and fails the test if any is an error.
 func (j Job) Succeed() []Report {
-	j[0].t.Helper()
 	reports := j.Reports()
 	var errs []string
 	for _, report := range reports {
@@ -184,13 +183,14 @@ func (j Job) Succeed() []Report {
 			errs = append(errs, report.Text)
 		}
 	}
-	require.Empty(j[0].t, strings.Join(errs, "\n"))
+	if len(errs) > 0 {
+		require.FailNow(j[0].t, "ranks have failed", strings.Join(errs, "\n"))
+	}
 	return reports
 }
 
 // Do gives all ranks an order, which must succeed.
 func (j Job) Do(o Order) []Report {
-	j[0].t.Helper()
 	j.Order(o)
 	return j.Succeed()
 }

@@ -64,7 +64,6 @@ type Report struct {
 	Peer       int
 	// Violation describes a wrong result, or a buffer that changed after its call.
 	Violation string
-	Passes    int
 	Parents   []int
 	Stats     comm.Stats
 }
@@ -104,7 +103,6 @@ type rank struct {
 	gpu       *fakegpu.GPU // nil for host buffers
 	returned  []returned
 	violation string
-	passes    int
 }
 
 func (r *rank) carryOut(o Order) error {
@@ -156,7 +154,7 @@ func (r *rank) join(ctx context.Context, o Order) (err error) {
 }
 
 func (r *rank) report(err error) {
-	report := Report{At: time.Now(), Peer: -1, Violation: r.violation, Passes: r.passes}
+	report := Report{At: time.Now(), Peer: -1, Violation: r.violation}
 	if r.comm != nil {
 		report.Parents, report.Stats = r.comm.ParentRanks(), r.comm.Stats()
 	}

@@ -44,15 +44,15 @@ type returned struct {
 }
 
 func (r *rank) work(ctx context.Context, o Order) error {
-	for r.passes = 0; r.passes <= o.Repeats || o.Forever; {
+	for pass := 0; pass <= o.Repeats || o.Forever; pass++ {
 		for _, c := range o.Calls {
-			c.Salt += r.passes
+			c.Salt += pass
 			if err := r.call(ctx, c); err != nil {
 				return err
 			}
 			r.checkReturned(watched)
 		}
-		if r.passes++; r.passes == 1 && o.Forever {
+		if pass == 0 && o.Forever {
 			r.report(nil)
 		}
 	}
