@@ -99,7 +99,7 @@ type Piece struct {
 
 // Revoked reports whether the caller wants its buffer back. The receiver must
 // get either the bytes that Data holds now, or none.
-func (p *Piece) Revoked() bool { return p.revoked.Load() }
+func (pc *Piece) Revoked() bool { return pc.revoked.Load() }
 
 // LinkStats counts payload bytes.
 type LinkStats struct {

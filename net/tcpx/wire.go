@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/goccl/goccl/internal/sock"
 	"github.com/goccl/goccl/p2p"
@@ -57,8 +58,8 @@ func (c *control) begin(kind recordKind, lane, n, bodySize int) []byte {
 		at = copy(c.out, c.out[c.written:])
 		c.out, c.written = c.out[:at], 0
 	}
-	c.out = append(c.out, make([]byte, prefixSize+n)...)
-	c.out[at], c.out[at+1] = byte(kind), byte(lane)
+	c.out = slices.Grow(c.out, prefixSize+n)[:at+prefixSize+n]
+	le.PutUint32(c.out[at:], uint32(kind)|uint32(lane)<<8)
 	le.PutUint32(c.out[at+4:], uint32(bodySize))
 	return c.out[at+prefixSize:]
 }
