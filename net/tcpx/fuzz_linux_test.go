@@ -42,8 +42,9 @@ func FuzzRecords(f *testing.F) {
 	c.put(recordLanes, 0, le.AppendUint64(le.AppendUint64(nil, 1), 1))
 	name := le.AppendUint64(le.AppendUint64(nil, linkfuzz.Transfer), 0)
 	c.put(recordChunk, 0, le.AppendUint32(slices.Clone(name), 1024))
+	c.put(recordChunk, 1, le.AppendUint32(le.AppendUint64(slices.Clone(name[:8]), 1024), 1024))
 	c.put(recordInline, 0, append(slices.Clone(name), make([]byte, 64)...))
-	// Small reads make the Link pump its lanes before the records that follow.
+	// A record that overflows the first read lets the Link pump its lanes before the rest.
 	c.put(recordFrame, 0, append(slices.Clone(linkfuzz.Frames(f)[0]), make([]byte, 4<<10)...))
 	c.putPosition(recordAck, 0, 0)
 	c.putPosition(recordDead, 1, 0)

@@ -112,7 +112,7 @@ func TestMismatchShowsBothCalls(t *testing.T) {
 				}) {
 					require.ErrorIs(t, err, comm.ErrMismatch, "%s on %d ranks", test.name, size)
 					for _, text := range append(test.shown, "rank 1 called") {
-						assert.ErrorContains(t, err, text, test.name)
+						require.ErrorContains(t, err, text, test.name)
 					}
 				}
 			}

@@ -185,8 +185,7 @@ func (l *local) filled(count int, value int64) mem.Buffer {
 // holds reports whether every element of b is value.
 func (l *local) holds(b mem.Buffer, value int64) bool {
 	host := make([]int64, b.Len())
-	assert.NoError(l.t, l.gpu.Copy(mem.Of(host), b))
-	return !slices.ContainsFunc(host, func(v int64) bool { return v != value })
+	return assert.NoError(l.t, l.gpu.Copy(mem.Of(host), b)) && !slices.ContainsFunc(host, func(v int64) bool { return v != value })
 }
 
 // sum makes a large AllReduce and checks its result.
