@@ -81,7 +81,7 @@ func (x *Executor) Start(f *p2p.Future, c *Call) {
 	}
 	f.Bytes = c.Bytes
 	r.x, r.future, r.err = x, f, nil
-	r.sig = c.Sig
+	r.sig.Set(&c.Sig)
 	r.seq = x.group.Begin(&r.sig)
 	r.prepare(c, x.pick(c))
 	if x.running < maxRunning && x.waiting.Len() == 0 {

@@ -12,7 +12,8 @@ type layout struct {
 
 // set lays a buffer out as total bytes in blocks of each, or by counts if there are any.
 func (l *layout) set(v *span.View, each, total int, counts []int, size int) {
-	l.Span, l.each, l.total, l.ends, l.origin = v.Span, each, total, l.ends[:0], 0
+	l.Host, l.Addr, l.Len = v.Host, v.Addr, v.Len
+	l.each, l.total, l.ends, l.origin = each, total, l.ends[:0], 0
 	end := 0
 	for _, count := range counts {
 		end += count * size

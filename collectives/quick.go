@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/goccl/goccl/internal/span"
-	"github.com/goccl/goccl/p2p"
 )
 
 // A small blocking call takes its plan's steps one at a time, on p2p's quick path.
@@ -65,15 +64,17 @@ func (r *run) tryStep(step *Step) bool {
 		return true
 	}
 	_, nbytes, _ := r.extent(step, 0)
-	name := p2p.Envelope{Peer: step.Peer, Tag: step.Tag, Seq: r.seq, Sig: r.signature(nbytes)}
+	name := r.future.Envelope()
+	name.Peer, name.Tag, name.Seq, name.User = step.Peer, step.Tag, r.seq, false
+	r.sign(&name.Sig, nbytes)
 	var in span.Span
 	if step.Action != Recv {
 		in = r.locate(step.In[0], 0, 0, nbytes)
 	}
 	if step.Action == Send {
-		return r.future.TrySend(&name, in)
+		return r.future.TrySend(in)
 	}
-	return r.future.TryRecv(&name, r.locate(step.Out, 0, 0, nbytes), in)
+	return r.future.TryRecv(r.locate(step.Out, 0, 0, nbytes), in)
 }
 
 func (r *run) resume(done, left []int) {

@@ -166,13 +166,12 @@ func (r *run) locate(region Region, lane, offset, nbytes int) span.Span {
 	return r.scratch.Sub((lane*r.plan.Slots+region.Index)*r.slot, nbytes)
 }
 
-// signature returns that of the messages of a block.
-func (r *run) signature(blockBytes int) call.Signature {
-	sig := r.sig
+// sign sets the signature of a block's message.
+func (r *run) sign(sig *call.Signature, blockBytes int) {
+	sig.Set(&r.sig)
 	if sig.Kind == call.AllToAllV && blockBytes > 0 {
 		sig.Count = uint64(blockBytes / sig.Type.Size())
 	}
-	return sig
 }
 
 // post starts a step. An empty block still sends its first, empty, segment, so
@@ -188,7 +187,8 @@ func (r *run) post(i, j int) {
 	index := i*len(r.plan.Steps) + j
 	req := &r.requests[index]
 	*req = p2p.Request{}
-	req.Owner, req.Index, req.Lane, req.Peer, req.Seq, req.Sig = r, j, i, step.Peer, r.seq, r.signature(blockBytes)
+	req.Owner, req.Index, req.Lane, req.Peer, req.Seq = r, j, i, step.Peer, r.seq
+	r.sign(&req.Sig, blockBytes)
 	req.Tag = l.slice*r.plan.Tags() + step.Tag
 	switch step.Action {
 	case Send:

@@ -23,7 +23,7 @@ type collective struct {
 	collectives.Call
 }
 
-func run[B Data](ctx context.Context, c *Comm, k *collective, dst, src B) error {
+func run[B Data](ctx context.Context, c *Comm, k *collective, dst, src *B) error {
 	view(&k.Dst, dst)
 	view(&k.Src, src)
 	return k.run(ctx, c)
@@ -40,7 +40,7 @@ func (k *collective) run(ctx context.Context, c *Comm) error {
 	return nil
 }
 
-func start[B Data](ctx context.Context, c *Comm, k *collective, dst, src B) *Request {
+func start[B Data](ctx context.Context, c *Comm, k *collective, dst, src *B) *Request {
 	if err := usableTogether(ctx, c, k.kind); err != nil {
 		return &Request{err: err}
 	}

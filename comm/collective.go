@@ -9,115 +9,115 @@ import (
 // AllReduce sets dst, on every rank, to the element-wise reduction of all ranks' src.
 // In place, dst is src.
 func AllReduce[B Data](ctx context.Context, c *Comm, dst, src B, op Op) error {
-	return run(ctx, c, &collective{kind: call.AllReduce, op: op}, dst, src)
+	return run(ctx, c, &collective{kind: call.AllReduce, op: op}, &dst, &src)
 }
 
 // StartAllReduce starts [AllReduce] and returns at once.
 func StartAllReduce[B Data](ctx context.Context, c *Comm, dst, src B, op Op) *Request {
-	return start(ctx, c, &collective{kind: call.AllReduce, op: op}, dst, src)
+	return start(ctx, c, &collective{kind: call.AllReduce, op: op}, &dst, &src)
 }
 
 // Reduce is [AllReduce] with the result on root alone. Other ranks' dst is ignored.
 func Reduce[B Data](ctx context.Context, c *Comm, dst, src B, op Op, root int) error {
-	return run(ctx, c, &collective{kind: call.Reduce, op: op, root: root}, dst, src)
+	return run(ctx, c, &collective{kind: call.Reduce, op: op, root: root}, &dst, &src)
 }
 
 // StartReduce starts [Reduce] and returns at once.
 func StartReduce[B Data](ctx context.Context, c *Comm, dst, src B, op Op, root int) *Request {
-	return start(ctx, c, &collective{kind: call.Reduce, op: op, root: root}, dst, src)
+	return start(ctx, c, &collective{kind: call.Reduce, op: op, root: root}, &dst, &src)
 }
 
 // ReduceScatter reduces all ranks' src, which holds one share per rank, and sets dst
 // to this rank's share of the result. In place, dst is this rank's share of src.
 func ReduceScatter[B Data](ctx context.Context, c *Comm, dst, src B, op Op) error {
-	return run(ctx, c, &collective{kind: call.ReduceScatter, op: op}, dst, src)
+	return run(ctx, c, &collective{kind: call.ReduceScatter, op: op}, &dst, &src)
 }
 
 // StartReduceScatter starts [ReduceScatter] and returns at once.
 func StartReduceScatter[B Data](ctx context.Context, c *Comm, dst, src B, op Op) *Request {
-	return start(ctx, c, &collective{kind: call.ReduceScatter, op: op}, dst, src)
+	return start(ctx, c, &collective{kind: call.ReduceScatter, op: op}, &dst, &src)
 }
 
 // AllGather sets dst, on every rank, to all ranks' src in rank order. In place, src
 // is this rank's share of dst.
 func AllGather[B Data](ctx context.Context, c *Comm, dst, src B) error {
-	return run(ctx, c, &collective{kind: call.AllGather}, dst, src)
+	return run(ctx, c, &collective{kind: call.AllGather}, &dst, &src)
 }
 
 // StartAllGather starts [AllGather] and returns at once.
 func StartAllGather[B Data](ctx context.Context, c *Comm, dst, src B) *Request {
-	return start(ctx, c, &collective{kind: call.AllGather}, dst, src)
+	return start(ctx, c, &collective{kind: call.AllGather}, &dst, &src)
 }
 
 // Broadcast copies root's buf to every other rank's.
 func Broadcast[B Data](ctx context.Context, c *Comm, buf B, root int) error {
-	return run(ctx, c, &collective{kind: call.Broadcast, root: root}, buf, buf)
+	return run(ctx, c, &collective{kind: call.Broadcast, root: root}, &buf, &buf)
 }
 
 // StartBroadcast starts [Broadcast] and returns at once.
 func StartBroadcast[B Data](ctx context.Context, c *Comm, buf B, root int) *Request {
-	return start(ctx, c, &collective{kind: call.Broadcast, root: root}, buf, buf)
+	return start(ctx, c, &collective{kind: call.Broadcast, root: root}, &buf, &buf)
 }
 
 // Gather is [AllGather] with the result on root alone. Other ranks' dst is ignored.
 func Gather[B Data](ctx context.Context, c *Comm, dst, src B, root int) error {
-	return run(ctx, c, &collective{kind: call.Gather, root: root}, dst, src)
+	return run(ctx, c, &collective{kind: call.Gather, root: root}, &dst, &src)
 }
 
 // StartGather starts [Gather] and returns at once.
 func StartGather[B Data](ctx context.Context, c *Comm, dst, src B, root int) *Request {
-	return start(ctx, c, &collective{kind: call.Gather, root: root}, dst, src)
+	return start(ctx, c, &collective{kind: call.Gather, root: root}, &dst, &src)
 }
 
 // Scatter sets each rank's dst to its share of root's src. Other ranks' src is
 // ignored. In place, dst is root's share of src.
 func Scatter[B Data](ctx context.Context, c *Comm, dst, src B, root int) error {
-	return run(ctx, c, &collective{kind: call.Scatter, root: root}, dst, src)
+	return run(ctx, c, &collective{kind: call.Scatter, root: root}, &dst, &src)
 }
 
 // StartScatter starts [Scatter] and returns at once.
 func StartScatter[B Data](ctx context.Context, c *Comm, dst, src B, root int) *Request {
-	return start(ctx, c, &collective{kind: call.Scatter, root: root}, dst, src)
+	return start(ctx, c, &collective{kind: call.Scatter, root: root}, &dst, &src)
 }
 
 // AllToAll sends share j of rank i's src to share i of rank j's dst. The two must not overlap.
 func AllToAll[B Data](ctx context.Context, c *Comm, dst, src B) error {
-	return run(ctx, c, &collective{kind: call.AllToAll}, dst, src)
+	return run(ctx, c, &collective{kind: call.AllToAll}, &dst, &src)
 }
 
 // StartAllToAll starts [AllToAll] and returns at once.
 func StartAllToAll[B Data](ctx context.Context, c *Comm, dst, src B) *Request {
-	return start(ctx, c, &collective{kind: call.AllToAll}, dst, src)
+	return start(ctx, c, &collective{kind: call.AllToAll}, &dst, &src)
 }
 
 // AllGatherV is [AllGather] with counts[i] elements from rank i.
 func AllGatherV[B Data](ctx context.Context, c *Comm, dst, src B, counts []int) error {
-	return run(ctx, c, &collective{kind: call.AllGatherV, dstCounts: counts}, dst, src)
+	return run(ctx, c, &collective{kind: call.AllGatherV, dstCounts: counts}, &dst, &src)
 }
 
 // StartAllGatherV starts [AllGatherV] and returns at once.
 func StartAllGatherV[B Data](ctx context.Context, c *Comm, dst, src B, counts []int) *Request {
-	return start(ctx, c, &collective{kind: call.AllGatherV, dstCounts: counts}, dst, src)
+	return start(ctx, c, &collective{kind: call.AllGatherV, dstCounts: counts}, &dst, &src)
 }
 
 // ReduceScatterV is [ReduceScatter] with counts[i] elements for rank i.
 func ReduceScatterV[B Data](ctx context.Context, c *Comm, dst, src B, counts []int, op Op) error {
-	return run(ctx, c, &collective{kind: call.ReduceScatterV, dstCounts: counts, op: op}, dst, src)
+	return run(ctx, c, &collective{kind: call.ReduceScatterV, dstCounts: counts, op: op}, &dst, &src)
 }
 
 // StartReduceScatterV starts [ReduceScatterV] and returns at once.
 func StartReduceScatterV[B Data](ctx context.Context, c *Comm, dst, src B, counts []int, op Op) *Request {
-	return start(ctx, c, &collective{kind: call.ReduceScatterV, dstCounts: counts, op: op}, dst, src)
+	return start(ctx, c, &collective{kind: call.ReduceScatterV, dstCounts: counts, op: op}, &dst, &src)
 }
 
 // AllToAllV is [AllToAll] with srcCounts[i] elements to rank i and dstCounts[i] from it.
 func AllToAllV[B Data](ctx context.Context, c *Comm, dst, src B, dstCounts, srcCounts []int) error {
-	return run(ctx, c, &collective{kind: call.AllToAllV, dstCounts: dstCounts, srcCounts: srcCounts}, dst, src)
+	return run(ctx, c, &collective{kind: call.AllToAllV, dstCounts: dstCounts, srcCounts: srcCounts}, &dst, &src)
 }
 
 // StartAllToAllV starts [AllToAllV] and returns at once.
 func StartAllToAllV[B Data](ctx context.Context, c *Comm, dst, src B, dstCounts, srcCounts []int) *Request {
-	return start(ctx, c, &collective{kind: call.AllToAllV, dstCounts: dstCounts, srcCounts: srcCounts}, dst, src)
+	return start(ctx, c, &collective{kind: call.AllToAllV, dstCounts: dstCounts, srcCounts: srcCounts}, &dst, &src)
 }
 
 // Barrier returns once every rank has called it. It also reports a mismatch in any
@@ -128,5 +128,6 @@ func Barrier(ctx context.Context, c *Comm) error {
 
 // StartBarrier starts [Barrier] and returns at once.
 func StartBarrier(ctx context.Context, c *Comm) *Request {
-	return start[[]byte](ctx, c, &collective{kind: call.Barrier}, nil, nil)
+	var nothing []byte
+	return start(ctx, c, &collective{kind: call.Barrier}, &nothing, &nothing)
 }

@@ -89,8 +89,8 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 		return nil, err
 	}
 	id := c.group.NextChild(color)
-	all := make([]int, 2*c.Size())
-	if err := run(ctx, c, &collective{kind: call.Split}, all, []int{color, key}); err != nil {
+	all, mine := make([]int, 2*c.Size()), []int{color, key}
+	if err := run(ctx, c, &collective{kind: call.Split}, &all, &mine); err != nil {
 		if color >= 0 {
 			c.group.AbandonChild(id, err) // the others may have got further
 		}

@@ -34,12 +34,12 @@ const (
 
 // view sets v to the memory of b. A type switch would miss named slices, so b is
 // told apart by its size and then read as what it is.
-func view[B Data](v *span.View, b B) {
-	if unsafe.Sizeof(b) == unsafe.Sizeof(mem.Buffer{}) {
-		*v = (*span.Opaque)(unsafe.Pointer(&b)).View()
+func view[B Data](v *span.View, b *B) {
+	if unsafe.Sizeof(*b) == unsafe.Sizeof(mem.Buffer{}) {
+		(*span.Opaque)(unsafe.Pointer(b)).Read(v)
 		return
 	}
-	header := *(*[]byte)(unsafe.Pointer(&b)) // whose length counts elements
+	header := *(*[]byte)(unsafe.Pointer(b)) // whose length counts elements
 	v.Type = elem.Of(reflect.TypeFor[B]().Elem())
 	v.Host, v.Len = unsafe.Pointer(unsafe.SliceData(header)), len(header)*v.Type.Size()
 }

@@ -26,36 +26,50 @@ type Status struct{ Source, Tag, Count int }
 // while those that the rank has not received yet, with 128 bytes added for each,
 // come to at most 768 KiB.
 func Send[B Data](ctx context.Context, c *Comm, src B, to, tag int) error {
-	_, err := sending(src, to, tag).run(ctx, c)
+	x := exchange{kind: call.Send}
+	address(&x.send, &src, to, tag)
+	_, err := x.run(ctx, c)
 	return err
 }
 
 // StartSend starts [Send] and returns at once.
 func StartSend[B Data](ctx context.Context, c *Comm, src B, to, tag int) *Request {
-	return sending(src, to, tag).start(ctx, c)
+	x := exchange{kind: call.Send}
+	address(&x.send, &src, to, tag)
+	return x.start(ctx, c)
 }
 
 // Recv receives the next message with a source and tag, either of which may be a
 // wildcard, into the start of dst. A longer message is dropped, with [ErrTruncated].
 // Cancelling a Recv that has not met its message harms nothing.
 func Recv[B Data](ctx context.Context, c *Comm, dst B, from, tag int) (Status, error) {
-	return receiving(dst, from, tag).run(ctx, c)
+	x := exchange{kind: call.Recv}
+	address(&x.recv, &dst, from, tag)
+	return x.run(ctx, c)
 }
 
 // StartRecv starts [Recv] and returns at once.
 func StartRecv[B Data](ctx context.Context, c *Comm, dst B, from, tag int) *Request {
-	return receiving(dst, from, tag).start(ctx, c)
+	x := exchange{kind: call.Recv}
+	address(&x.recv, &dst, from, tag)
+	return x.start(ctx, c)
 }
 
 // SendRecv is a [Send] and a [Recv] at the same time, so that ranks in a cycle do
 // not wait for each other. dst and src must not overlap.
 func SendRecv[B Data](ctx context.Context, c *Comm, dst B, from, recvTag int, src B, to, sendTag int) (Status, error) {
-	return exchange{call.SendRecv, message(src, to, sendTag), message(dst, from, recvTag)}.run(ctx, c)
+	x := exchange{kind: call.SendRecv}
+	address(&x.send, &src, to, sendTag)
+	address(&x.recv, &dst, from, recvTag)
+	return x.run(ctx, c)
 }
 
 // StartSendRecv starts [SendRecv] and returns at once.
 func StartSendRecv[B Data](ctx context.Context, c *Comm, dst B, from, recvTag int, src B, to, sendTag int) *Request {
-	return exchange{call.SendRecv, message(src, to, sendTag), message(dst, from, recvTag)}.start(ctx, c)
+	x := exchange{kind: call.SendRecv}
+	address(&x.send, &src, to, sendTag)
+	address(&x.recv, &dst, from, recvTag)
+	return x.start(ctx, c)
 }
 
 // An exchange holds the arguments of a point-to-point call.
@@ -64,21 +78,12 @@ type exchange struct {
 	send, recv p2p.Message
 }
 
-func message[B Data](buf B, peer, tag int) p2p.Message {
-	m := p2p.Message{Peer: peer, Tag: tag}
+func address[B Data](m *p2p.Message, buf *B, peer, tag int) {
+	m.Peer, m.Tag = peer, tag
 	view(&m.Buf, buf)
-	return m
 }
 
-func sending[B Data](src B, to, tag int) exchange {
-	return exchange{kind: call.Send, send: message(src, to, tag)}
-}
-
-func receiving[B Data](dst B, from, tag int) exchange {
-	return exchange{kind: call.Recv, recv: message(dst, from, tag)}
-}
-
-func (x exchange) run(ctx context.Context, c *Comm) (Status, error) {
+func (x *exchange) run(ctx context.Context, c *Comm) (Status, error) {
 	f, err := x.enter(ctx, c, false)
 	if err != nil {
 		return Status{}, err
@@ -90,7 +95,7 @@ func (x exchange) run(ctx context.Context, c *Comm) (Status, error) {
 	return Status(status), err
 }
 
-func (x exchange) start(ctx context.Context, c *Comm) *Request {
+func (x *exchange) start(ctx context.Context, c *Comm) *Request {
 	f, err := x.enter(ctx, c, true)
 	if err != nil {
 		return &Request{err: err}

@@ -75,7 +75,10 @@ func View[T any](s []T, t DType) (Buffer, error) {
 }
 
 // Len returns the number of elements.
-func (b Buffer) Len() int { return span.Opaque(b).View().Count() }
+func (b Buffer) Len() int {
+	v := span.Opaque(b).View()
+	return v.Count()
+}
 
 // DType returns the element type, which is zero for the zero Buffer.
 func (b Buffer) DType() DType { return span.Opaque(b).View().Type }

@@ -39,6 +39,8 @@ type Config struct {
 	EagerLimit int
 	// Crowded is set when ranks outnumber the cores that they share.
 	Crowded bool
+	// Home is then the CPU that spreads them evenly, or -1.
+	Home int
 	// Nearby reports whether a rank is reached through shared memory.
 	Nearby func(rank int) bool
 	// Stage returns the options for staging on a GPU.
@@ -87,15 +89,17 @@ type Engine struct {
 	gpuWaits   fifo.Queue[gpuWait]
 	gpuTrouble error // noticed where no Group may be failed
 
-	calls     int // unresolved Futures
-	visits    uint64
-	parked    bool // the background goroutine sleeps in the watcher
-	lastTick  time.Duration
-	nextTick  time.Duration
-	ticks     uint64
-	idleSince time.Duration
-	idleTotal time.Duration
-	stats     [call.Kinds]CallStats
+	calls      int // unresolved Futures
+	visits     uint64
+	parked     bool // the background goroutine sleeps in the watcher
+	contention struct{ since, lost time.Duration }
+	lastTick   time.Duration
+	nextTick   time.Duration
+	ticks      uint64
+	idleSince  time.Duration
+	idleTotal  time.Duration
+	stats      [call.Kinds]CallStats
+	briefTime  [call.Kinds]time.Duration
 
 	futurePool  fifo.Pool[Future]
 	messagePool fifo.Pool[exchange]

@@ -22,6 +22,7 @@ type Future struct {
 	ctx      context.Context
 	kind     call.Kind
 	detached bool
+	brief    bool     // may go untimed
 	recv     *Request // if the call is a lone Recv, which can be cancelled harmlessly
 	signal   chan struct{}
 	sleepers bool
@@ -49,7 +50,8 @@ func (g *Group) Enter(ctx context.Context, kind call.Kind, detached bool) *Futur
 	} else if f = e.futurePool.Get(); f.signal == nil {
 		f.signal = make(chan struct{}, 1)
 	}
-	*f = Future{group: g, ctx: ctx, kind: kind, detached: detached, signal: f.signal, idle: e.idleTotal}
+	f.group, f.ctx, f.kind, f.detached, f.idle = g, ctx, kind, detached, e.idleTotal
+	f.Bytes, f.brief, f.began, f.done, f.status = 0, false, 0, false, Status{}
 	switch {
 	case g.closed:
 		f.Resolve(fault.ErrClosed)

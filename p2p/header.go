@@ -52,11 +52,11 @@ const (
 type frameFlags uint8
 
 const (
-	flagUser    frameFlags = 1 << iota // the message is a Send's, not a collective's
-	flagOnGPU                          // grant: the receive buffer is GPU memory
-	flagReduced                        // grant: the receiver reduces
-	flagCascade                        // failed: so do the groups split from it
-	flagFinal                          // probe: the last of a history
+	flagUser     frameFlags = 1 << iota // the message is a Send's, not a collective's
+	flagOnGPU                           // grant: the receive buffer is GPU memory
+	flagStreamed                        // grant: see Piece.Streamed
+	flagCascade                         // failed: so do the groups split from it
+	flagFinal                           // probe: the last of a history
 )
 
 var le = binary.LittleEndian

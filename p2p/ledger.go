@@ -41,11 +41,11 @@ func (g *Group) Begin(sig *call.Signature) uint32 {
 	l.next++
 	l.running++
 	rec := &l.calls[seq%uint32(len(l.calls))]
-	first := *rec
-	*rec = record{seq, *sig, self}
-	if first.by != nil && first.seq == seq && !first.sig.SameCall(*sig) {
-		g.disagree(first.by, seq, *sig, first.sig)
+	if rec.seq == seq && rec.by != nil && !rec.sig.SameCall(*sig) {
+		defer g.disagree(rec.by, seq, *sig, rec.sig)
 	}
+	rec.seq, rec.by = seq, self
+	rec.sig.Set(sig)
 	return seq
 }
 

@@ -84,8 +84,9 @@ type Piece struct {
 	Private bool
 	// Total is the size of the whole transfer.
 	Total int
-	// Reduced is set if the receiver reduces the transfer as it arrives.
-	Reduced bool
+	// Streamed is set if the receiver has a pass of its own to make over the bytes: it
+	// reduces them, or stores them past the cache. A single copy saves it nothing.
+	Streamed bool
 	// Left is the Link's own count of undelivered bytes.
 	Left int
 

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/goccl/goccl/internal/affinity"
 	"github.com/goccl/goccl/internal/sock"
 	"github.com/goccl/goccl/internal/spin"
 )
@@ -136,6 +137,9 @@ func (e *Engine) kick() {
 // drive polls until f is resolved, ctx ends or nothing has moved for a while.
 func (e *Engine) drive(ctx context.Context, f *Future) {
 	if e.drivers.Add(1) <= maxDrivers {
+		if e.cfg.Crowded && e.cfg.Home >= 0 && e.sweepDue.Load() {
+			affinity.Visit(e.cfg.Home)
+		}
 		var wait backoff
 		for round := 1; ; round++ {
 			moved := e.progress()
@@ -158,7 +162,7 @@ type backoff struct {
 func (b *backoff) pause(e *Engine, moved bool, patience time.Duration) bool {
 	// Reading the clock costs as much as a round, so the first rounds skip it.
 	const quickRounds = 64
-	yield := e.cfg.Crowded
+	yield, late := e.cfg.Crowded, false
 	if moved {
 		b.rounds = 0
 	} else if b.rounds++; b.rounds == 1 {
@@ -174,8 +178,9 @@ func (b *backoff) pause(e *Engine, moved bool, patience time.Duration) bool {
 		if idle > patience || e.dialing > 0 {
 			return false
 		}
-		yield = yield || idle > 20*time.Microsecond
+		late = idle > 10*time.Microsecond
 	}
+	var lost time.Duration
 	e.mu.Unlock()
 	switch {
 	case moved:
@@ -183,11 +188,37 @@ func (b *backoff) pause(e *Engine, moved bool, patience time.Duration) bool {
 		runtime.Gosched()
 	case yield:
 		sock.Yield()
+	case late:
+		lost = yieldTime()
 	default:
 		spin.Pause()
 	}
 	e.mu.Lock()
+	if lost > 3*time.Microsecond && patience == callerPatience {
+		e.contend(lost)
+	}
 	return true
+}
+
+func yieldTime() time.Duration {
+	start := time.Now()
+	sock.Yield()
+	return time.Since(start)
+}
+
+// contend notes time lost to another thread, and leaves a core that loses much. That
+// thread may be the very rank that this one is waiting for: the kernel puts ranks
+// together when one wakes the other, and can take a second to part them again.
+func (e *Engine) contend(lost time.Duration) {
+	const window = 2 * time.Millisecond
+	now, c := e.now(), &e.contention
+	if now-c.since > window {
+		c.since, c.lost = now, 0
+	}
+	if c.lost += min(lost, window/8); c.lost > window/4 {
+		c.since = 0
+		affinity.Leave()
+	}
 }
 
 func (e *Engine) beginIdle() time.Duration {
@@ -210,6 +241,7 @@ func (e *Engine) background() {
 	for e.ctx.Err() == nil {
 		if e.drivers.Load() == 0 {
 			e.serve()
+			e.watcher.Clear()
 		}
 		e.nap(timer)
 	}

@@ -18,13 +18,36 @@ import (
 // quickPolls bounds how long the quick path waits, since it keeps the lock.
 const quickPolls = 256
 
+// Reading the clock twice would add a fifth to a small call in shared memory. So one
+// that moves at most briefBytes at a time, and polls at most briefPolls times for
+// them, is timed once in briefSample, and otherwise counts as long as that one.
+const briefBytes, briefPolls, briefSample = 4 << 10, 64, 16
+
+func (f *Future) startUnlessBrief(p *peer, nbytes int) {
+	if e := p.e; !p.nearby || nbytes > briefBytes || e.cfg.Observe != nil || e.stats[f.kind].Calls%briefSample == 0 {
+		f.start()
+	} else {
+		f.brief = true
+	}
+}
+
 // An Envelope names a message for the quick path.
 type Envelope struct {
 	Peer, Tag int
 	Seq       uint32
 	Sig       call.Signature
-	flags     frameFlags
+	User      bool
 }
+
+func (en *Envelope) flags() frameFlags {
+	if en.User {
+		return flagUser
+	}
+	return 0
+}
+
+// Envelope returns the one that TrySend and TryRecv use, to be filled in where it is.
+func (f *Future) Envelope() *Envelope { return &f.group.e.expected.Envelope }
 
 // An expectation is the message that the quick path is polling for.
 type expectation struct {
@@ -43,33 +66,37 @@ func (f *Future) Quick(nbytes int) bool {
 }
 
 // TrySend sends data, or reports false. The lock must be held.
-func (f *Future) TrySend(to *Envelope, data span.Span) bool {
-	g := f.group
+func (f *Future) TrySend(data span.Span) bool {
+	g, to := f.group, f.Envelope()
 	e, p := g.e, g.members[to.Peer].peer
-	credit, cost := &p.credit[class(to.flags != 0)], data.Len+eagerOverhead
+	credit, cost := &p.credit[class(to.User)], data.Len+eagerOverhead
 	if p.link == nil || *credit < cost || g.err != nil {
 		return false
 	}
 	*credit -= cost
 	h := &e.header
-	h.kind, h.flags, h.group, h.sig, h.seq, h.tag = frameEager, to.flags, g.id, to.Sig, to.Seq, uint32(to.Tag)
+	h.kind, h.flags, h.group, h.seq, h.tag = frameEager, to.flags(), g.id, to.Seq, uint32(to.Tag)
+	h.sig.Set(&to.Sig)
 	h.size, h.id = uint64(data.Len), 0
 	p.link.Send(h, data.Bytes())
 	p.link.Flush()
-	p.heat()
+	if p.link.Busy() {
+		p.heat()
+	}
+	f.startUnlessBrief(p, data.Len)
 	return true
 }
 
 // TryRecv receives a message that fills buf, reducing it with with unless that is
 // empty, or reports false. The lock must be held.
-func (f *Future) TryRecv(from *Envelope, buf, with span.Span) bool {
-	g := f.group
+func (f *Future) TryRecv(buf, with span.Span) bool {
+	g, from := f.group, f.Envelope()
 	e, p := g.e, g.members[from.Peer].peer
 	x := &e.expected
-	x.from, x.met, x.Envelope, x.group, x.buf, x.with = p, false, *from, g.id, buf, with
-	f.start()
-	if g.table.n == 0 || from.flags != 0 || !x.takeEarly(g) {
-		x.poll(g)
+	x.from, x.met, x.group, x.buf, x.with = p, false, g.id, buf, with
+	f.startUnlessBrief(p, buf.Len)
+	if g.table.n == 0 || from.User || !x.takeEarly(g) {
+		x.poll(f)
 	}
 	x.from, x.buf.Host, x.with.Host = nil, nil, nil
 	return x.met
@@ -89,8 +116,8 @@ func (x *expectation) takeEarly(g *Group) bool {
 	return true
 }
 
-func (x *expectation) poll(g *Group) {
-	e, p := g.e, x.from
+func (x *expectation) poll(f *Future) {
+	g, e, p := f.group, f.group.e, x.from
 	for i := 0; i < quickPolls && p.link != nil && g.err == nil && !e.sweepDue.Load(); i++ {
 		moved := p.poll(false)
 		switch {
@@ -101,8 +128,10 @@ func (x *expectation) poll(g *Group) {
 		case i == 0 && sharesProcessor():
 			return
 		case e.cfg.Crowded:
+			f.start()
 			sock.Yield()
-		default:
+		case i >= briefPolls:
+			f.start()
 			spin.Pause()
 		}
 	}
@@ -117,7 +146,7 @@ func sharesProcessor() bool {
 // meets takes a message from the expected peer if it is the expected one. One with
 // its name that does not fit ends the expectation, so that no later one overtakes it.
 func (x *expectation) meets(h *Header, payload []byte) bool {
-	if h.group != x.group || h.tag != uint32(x.Tag) || h.flags != x.flags || h.seq != x.Seq && !h.user() {
+	if h.group != x.group || h.tag != uint32(x.Tag) || h.flags != x.flags() || h.seq != x.Seq && !h.user() {
 		return false
 	}
 	p := x.from
@@ -144,23 +173,24 @@ func (x *expectation) take(h *Header, payload []byte) bool {
 func (f *Future) tryExchange(send, recv *Message) (_, _ *Message) {
 	g := f.group
 	if send != nil {
-		if to, ok := f.envelope(send); !ok || g.members[to.Peer].stalled > 0 || !f.TrySend(&to, send.Buf.Span) {
+		if !f.addressQuickly(send) || g.members[send.Peer].stalled > 0 || !f.TrySend(send.Buf.Span) {
 			return send, recv
 		}
 		f.Bytes += send.Buf.Len
 	}
 	if recv != nil {
-		if from, ok := f.envelope(recv); !ok || g.arrivals.Len() > 0 || !f.TryRecv(&from, recv.Buf.Span, span.Span{}) {
+		if !f.addressQuickly(recv) || g.arrivals.Len() > 0 || !f.TryRecv(recv.Buf.Span, span.Span{}) {
 			return nil, recv
 		}
 		f.Bytes += recv.Buf.Len
-		f.status = Status{recv.Peer, recv.Tag, recv.Buf.Count()}
+		f.status = Status{recv.Peer, recv.Tag, int(f.Envelope().Sig.Count)}
 	}
 	return nil, nil
 }
 
-func (f *Future) envelope(m *Message) (_ Envelope, quick bool) {
-	sig := call.Signature{Kind: call.Send, Type: m.Buf.Type, Count: uint64(m.Buf.Count())}
-	return Envelope{Peer: m.Peer, Tag: m.Tag, Sig: sig, flags: flagUser},
-		f.Quick(m.Buf.Len) && !m.Buf.OnGPU() && m.Peer != AnySource && m.Tag != AnyTag
+func (f *Future) addressQuickly(m *Message) bool {
+	name := f.Envelope()
+	name.Peer, name.Tag, name.Seq, name.User = m.Peer, m.Tag, 0, true
+	name.Sig.Kind, name.Sig.Type, name.Sig.Op, name.Sig.Root, name.Sig.Count = call.Send, m.Buf.Type, 0, 0, uint64(m.Buf.Count())
+	return f.Quick(m.Buf.Len) && !m.Buf.OnGPU() && m.Peer != AnySource && m.Tag != AnyTag
 }

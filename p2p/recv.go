@@ -207,8 +207,8 @@ func (r *Request) grant(seq uint32) {
 	if r.Buf.OnGPU() {
 		h.flags |= flagOnGPU
 	}
-	if r.With.Len > 0 {
-		h.flags |= flagReduced
+	if r.With.Len > 0 || r.Cold {
+		h.flags |= flagStreamed
 	}
 	if r.size == 0 {
 		r.finish()

@@ -260,7 +260,7 @@ func (r *Request) stagePiece(path GPUPath) *Piece {
 	piece := e.piecePool.Get()
 	*piece = Piece{
 		Transfer: r.transfer, Offset: r.cut, Data: data, Private: slot != nil, Total: r.size,
-		Reduced: r.flags&flagReduced != 0, req: r, slot: slot, peer: p, index: len(p.pieces),
+		Streamed: r.flags&flagStreamed != 0, req: r, slot: slot, peer: p, index: len(p.pieces),
 	}
 	p.pieces = append(p.pieces, piece)
 	r.cut += data.Len

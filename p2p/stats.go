@@ -26,6 +26,13 @@ type Record struct {
 }
 
 func (e *Engine) record(f *Future) {
+	s := &e.stats[f.kind]
+	s.Calls++
+	s.Bytes += int64(f.Bytes)
+	if f.brief && f.began == 0 {
+		s.Time += e.briefTime[f.kind]
+		return
+	}
 	now := e.now()
 	if e.idleSince != 0 {
 		e.endIdle()
@@ -34,9 +41,9 @@ func (e *Engine) record(f *Future) {
 		f.began = now
 	}
 	took, waiting := now-f.began, e.idleTotal-f.idle
-	s := &e.stats[f.kind]
-	s.Calls++
-	s.Bytes += int64(f.Bytes)
+	if !f.brief && f.Bytes <= briefBytes {
+		e.briefTime[f.kind] = min(took, time.Microsecond)
+	}
 	s.Time += took
 	s.Waiting += min(waiting, took)
 	if e.cfg.Observe != nil {

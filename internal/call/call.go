@@ -82,11 +82,12 @@ func (s Signature) matchesButCount(t Signature) bool {
 }
 
 // Digest extends a running checksum by the parts of s that are equal on all ranks.
-func (s Signature) Digest(sum uint64) uint64 {
-	if s.Kind == AllToAllV || s.Count == 0 {
-		s.Count, s.Type = 0, 0
+func (s *Signature) Digest(sum uint64) uint64 {
+	count, t := s.Count, s.Type
+	if s.Kind == AllToAllV || count == 0 {
+		count, t = 0, 0
 	}
-	return Mix(Mix(sum, s.Count), uint64(s.Root)<<32|uint64(s.Kind)<<16|uint64(s.Type)<<8|uint64(s.Op))
+	return Mix(Mix(sum, count), uint64(s.Root)<<32|uint64(s.Kind)<<16|uint64(t)<<8|uint64(s.Op))
 }
 
 // Mix extends a checksum by v. It gives the same result in every process.
@@ -114,4 +115,10 @@ func (s Signature) String() string {
 		args = append(args, fmt.Sprintf("counts with checksum %08x", s.Root))
 	}
 	return fmt.Sprintf("%v(%s)", s.Kind, strings.Join(args, ", "))
+}
+
+// Set copies t field by field. Copying it whole just after its fields were written
+// would stall the processor, which shows in the time of a small call.
+func (s *Signature) Set(t *Signature) {
+	s.Count, s.Root, s.Kind, s.Type, s.Op = t.Count, t.Root, t.Kind, t.Type, t.Op
 }

@@ -68,9 +68,30 @@ func (m *Mesh) count(like func(theirs, mine card) bool) (n int) {
 
 // cores returns how many cores this rank has to itself, which may be none.
 func (m *Mesh) cores() int {
-	sharers := m.count(func(theirs, mine card) bool { return theirs.Machine == mine.Machine && theirs.CPUs == mine.CPUs })
+	sharers := m.count(sharesCPUs)
 	inProcess := m.count(func(theirs, mine card) bool { return theirs.Process == mine.Process })
 	return min(runtime.NumCPU()/sharers, runtime.GOMAXPROCS(0)/inProcess)
+}
+
+func sharesCPUs(theirs, mine card) bool {
+	return theirs.Machine == mine.Machine && theirs.CPUs == mine.CPUs
+}
+
+// home returns this rank's CPU in an even spread of the processes that share its CPUs, or -1.
+func (m *Mesh) home() int {
+	if m.machine == nil || len(m.machine.Allowed) == 0 {
+		return -1
+	}
+	mine, before := m.cards[m.cfg.Rank], 0
+	for rank, c := range m.cards {
+		if c.Process == mine.Process && rank != m.cfg.Rank {
+			return -1 // goroutines change threads, so there is none to place
+		}
+		if rank < m.cfg.Rank && sharesCPUs(c, mine) {
+			before++
+		}
+	}
+	return m.machine.Allowed[before%len(m.machine.Allowed)]
 }
 
 // gpuIsShared reports whether another process of the job may be using a GPU.

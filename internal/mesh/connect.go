@@ -132,7 +132,7 @@ func (m *Mesh) acceptLink(ctx context.Context, conn net.Conn, rank int) {
 func (m *Mesh) newLink(conn net.Conn, rank int, share func(*net.UnixConn, shm.Peer) (*shm.Link, error)) (p2p.Link, error) {
 	if unix, ok := conn.(*net.UnixConn); ok {
 		sameProcess := m.cards[rank].Process == m.cards[m.cfg.Rank].Process
-		return share(unix, shm.Peer{Rank: rank, SameProcess: sameProcess, Logger: m.cfg.Logger})
+		return share(unix, shm.Peer{Rank: rank, SameProcess: sameProcess, SingleCopy: m.sizes.SingleCopy, Logger: m.cfg.Logger})
 	}
 	return m.network.NewLink(conn, tcpx.Peer{Rank: rank, Addr: m.job.Roster.Members[rank].Addr, SameHost: m.sameHost(rank)})
 }

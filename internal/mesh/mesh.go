@@ -215,7 +215,7 @@ func (m *Mesh) startEngine() (err error) {
 	cfg := &m.cfg
 	m.Engine, m.World, err = p2p.New(p2p.Config{
 		Rank: cfg.Rank, Size: cfg.Size, Dialer: m, Logger: cfg.Logger, Timeout: cfg.Timeout,
-		EagerLimit: cmp.Or(m.sizes.EagerLimit, p2p.MaxPayload), Crowded: m.cores() == 0,
+		EagerLimit: cmp.Or(m.sizes.EagerLimit, p2p.MaxPayload), Crowded: m.cores() == 0, Home: m.home(),
 		Nearby: m.nearby, Stage: m.stageOptions, Observe: m.observe,
 	})
 	if err != nil || cfg.GPU == nil {

@@ -18,6 +18,8 @@ type Watcher struct {
 	raw    syscall.RawConn
 	ready  func(uintptr) bool
 	woken  atomic.Bool
+	asked bool // ready has been called in this Wait
+	added map[FD]struct{}
 	events [64]unix.EpollEvent
 }
 
@@ -31,8 +33,12 @@ func NewWatcher() (*Watcher, error) {
 		unix.Close(fd)
 		return nil, os.NewSyscallError("fcntl", err)
 	}
-	w := &Watcher{fd: fd, file: os.NewFile(uintptr(fd), "epoll")}
+	w := &Watcher{fd: fd, file: os.NewFile(uintptr(fd), "epoll"), added: make(map[FD]struct{})}
 	w.ready = func(uintptr) bool {
+		if w.asked { // woken: whether the news is still there is for the caller to see
+			return true
+		}
+		w.asked = true
 		n, _ := unix.EpollWait(fd, w.events[:], 0)
 		return n != 0
 	}
@@ -45,6 +51,7 @@ func NewWatcher() (*Watcher, error) {
 
 // Add makes the next Wait end when fd has an error, or is readable or writable as asked.
 func (w *Watcher) Add(fd FD, read, write bool) {
+	w.added[fd] = struct{}{}
 	event := unix.EpollEvent{Events: unix.EPOLLONESHOT}
 	if read {
 		event.Events |= unix.EPOLLIN
@@ -62,10 +69,19 @@ func (w *Watcher) Add(fd FD, read, write bool) {
 // It may also end early.
 func (w *Watcher) Wait(timeout time.Duration) {
 	_ = w.file.SetReadDeadline(time.Now().Add(timeout))
-	if !w.woken.Load() {
+	if w.asked = false; !w.woken.Load() {
 		_ = w.raw.Read(w.ready)
 	}
 	w.woken.Store(false)
+}
+
+// Clear forgets all sockets. One that stays in the set wakes a thread of Go's poller
+// for every packet, even while nobody waits.
+func (w *Watcher) Clear() {
+	for fd := range w.added {
+		_ = unix.EpollCtl(w.fd, unix.EPOLL_CTL_DEL, int(fd), nil) // it may have been closed
+	}
+	clear(w.added)
 }
 
 // Wake ends the current or the next Wait. Any goroutine may call it.

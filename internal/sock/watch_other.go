@@ -53,6 +53,9 @@ func (w *Watcher) Wait(timeout time.Duration) {
 	_, _ = unix.Read(w.pipe[0], wakes[:])
 }
 
+// Clear forgets all sockets.
+func (w *Watcher) Clear() { w.fds = w.fds[:0] }
+
 // Wake ends the current or the next Wait. Any goroutine may call it.
 func (w *Watcher) Wake() { _, _ = unix.Write(w.pipe[1], []byte{0}) }
 

@@ -3,6 +3,7 @@
 package span
 
 import (
+	"math/bits"
 	"unsafe"
 
 	"github.com/goccl/goccl/internal/device"
@@ -55,11 +56,11 @@ type View struct {
 }
 
 // Count returns the number of elements.
-func (v View) Count() int {
+func (v *View) Count() int {
 	if v.Len == 0 {
 		return 0
 	}
-	return v.Len / v.Type.Size()
+	return v.Len >> bits.TrailingZeros(uint(v.Type.Size()))
 }
 
 // Opaque hides a View from programs: mem.Buffer is defined as this type, so that
@@ -71,3 +72,10 @@ func Hide(v View) Opaque { return Opaque{v} }
 
 // View unwraps o.
 func (o Opaque) View() View { return o.view }
+
+// Read sets v to o's View. It goes field by field, as o was just written: copying
+// it whole would stall the processor for a tenth of a small call.
+func (o *Opaque) Read(v *View) {
+	from := &o.view
+	v.Host, v.Addr, v.Len, v.Type, v.GPU, v.Stream = from.Host, from.Addr, from.Len, from.Type, from.GPU, from.Stream
+}

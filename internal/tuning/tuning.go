@@ -11,6 +11,8 @@ type Sizes struct {
 	Segment int
 	// Workers pump data connections; -1 for none.
 	Workers int
+	// SingleCopy uses single-copy reads in shared memory even where they are slow.
+	SingleCopy bool
 	// Bounce is the GPU memory that a NIC receives into, and Outbox what it sends from.
 	Bounce, Outbox int
 }

@@ -42,7 +42,9 @@ var errBadCell = errors.New("it wrote a malformed cell")
 type Peer struct {
 	Rank        int
 	SameProcess bool
-	Logger      *slog.Logger
+	// SingleCopy asks for single-copy reads even where they are slow.
+	SingleCopy bool
+	Logger     *slog.Logger
 }
 
 // A Link implements p2p.Link.

@@ -9,9 +9,10 @@ import (
 // A piece is lent when its reader copies it straight from the writer's memory, on
 // the host or on a GPU, and returns it afterwards.
 
-// singleCopySize is the transfer from which one copy through the kernel beats two
-// through the ring. A transfer that is reduced on arrival has no second copy to save.
-const singleCopySize = 128 << 10
+// One copy through the kernel can beat two through the ring only between these sizes
+// of transfer. Below, the system call costs too much. Above, the data is not in cache,
+// and two cores copying side by side are faster.
+const leastSingleCopy, mostSingleCopy = 128 << 10, 1 << 20
 
 type loans struct {
 	pieces [maxLoans]*p2p.Piece
@@ -35,7 +36,8 @@ func decodeLoan(c *cell) loan {
 
 func (l *Link) lends(p *p2p.Piece) bool {
 	return p.Data.OnGPU() ||
-		!p.Reduced && !p.Private && p.Total >= singleCopySize && p.Left == p.Data.Len && l.out.canRead.Load() != 0
+		!p.Streamed && !p.Private && p.Total >= leastSingleCopy && p.Total <= mostSingleCopy &&
+			p.Left == p.Data.Len && l.out.canRead.Load() != 0
 }
 
 func (l *Link) lend(p *p2p.Piece) bool {

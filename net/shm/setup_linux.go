@@ -1,12 +1,16 @@
 package shm
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"runtime"
+	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -109,8 +113,30 @@ func (l *Link) probe(seg *segment) error {
 	if magic != seg.magic {
 		return errors.New("another process has the peer's number here")
 	}
+	if !l.peer.SingleCopy && !singleCopyPays() {
+		return errors.New("they are slow on this machine")
+	}
 	return nil
 }
+
+// singleCopyPays compares the kernel's copy with a plain one. Pinning the pages takes
+// several times as long as copying them on some machines, and little on others. The
+// ring makes two copies, each at about half the speed of one within a core.
+var singleCopyPays = sync.OnceValue(func() bool {
+	src, dst := bytes.Repeat([]byte{1}, 2*leastSingleCopy), make([]byte, 2*leastSingleCopy)
+	plain, kernel := time.Hour, time.Hour
+	for range 4 {
+		start := time.Now()
+		copy(dst, src)
+		middle := time.Now()
+		if readProcess(os.Getpid(), dst, uintptr(unsafe.Pointer(&src[0]))) != nil {
+			return false
+		}
+		plain, kernel = min(plain, middle.Sub(start)), min(kernel, time.Since(middle))
+	}
+	runtime.KeepAlive(src)
+	return kernel < 4*plain
+})
 
 func readProcess(pid int, dst []byte, addr uintptr) error {
 	local, remote := unix.Iovec{Base: &dst[0]}, unix.RemoteIovec{Base: addr, Len: len(dst)}

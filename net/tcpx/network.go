@@ -105,7 +105,7 @@ func (n *Network) scratch() []byte {
 
 // localFlight bounds the bytes in flight to a rank on this host. They wait in
 // socket buffers, and are copied out again fastest while they are still in cache.
-func (n *Network) localFlight() int { return (2 + 2*n.cfg.Workers) * maxChunk }
+func (n *Network) localFlight() int { return max(2+2*n.cfg.Workers, 8) * maxChunk }
 
 // maxSplicers bounds the pipes, which cost two descriptors each and count towards a limit per user.
 const maxSplicers = 16

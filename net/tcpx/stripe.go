@@ -13,6 +13,10 @@ const (
 	minChunk = 16 << 10
 	// spreadChunk is the least to which a transfer is cut just to use more lanes.
 	spreadChunk = 128 << 10
+	// longTurn is how much of a transfer a lane takes in a row when one thread moves
+	// all bytes within one host. Nothing is parallel there, and a socket that was
+	// just used is 40% faster.
+	longTurn = 4 << 20
 	// chunkTime is how long a chunk takes on a slow path, which bounds how unevenly
 	// the paths finish.
 	chunkTime = time.Millisecond
@@ -84,9 +88,9 @@ func (p *path) next(c *chunk) (ln *lane, usable bool) {
 // pick returns the lane and size for the start of c: on the path that would finish
 // it first. The lane is nil if that path is full. If no lane works, usable is false.
 func (l *Link) pick(c *chunk) (best *lane, size int, usable bool) {
-	most := maxChunk
-	if !l.peer.SameHost || l.net.crew != nil {
-		most = min(max(c.piece.Total/len(l.lanes), spreadChunk), maxChunk)
+	most := min(max(c.piece.Total/len(l.lanes), spreadChunk), maxChunk)
+	if l.peer.SameHost && l.net.crew == nil && len(l.paths) > 0 {
+		most, l.paths[0].turn = maxChunk, c.offset/longTurn
 	}
 	var soonest float64
 	for _, p := range l.paths {

@@ -103,6 +103,7 @@ func startRun(t *testing.T, hosts []*netns.Host, rng *rand.Rand) *run {
 		},
 		Sizes: tuning.Sizes{
 			EagerLimit: oneOf(rng, 0, 0, 256, -1), Segment: oneOf(rng, 0, 0, 16<<10), Workers: oneOf(rng, -1, -1, 2),
+			SingleCopy: oneOf(rng, false, true),
 		},
 	}
 	r.tell("join %+v %+v", join.Config, join.Sizes)

@@ -17,6 +17,7 @@ import (
 	"github.com/goccl/goccl/internal/fakegpu"
 	"github.com/goccl/goccl/internal/span"
 	"github.com/goccl/goccl/internal/spawn"
+	"github.com/goccl/goccl/internal/tuning"
 	"github.com/goccl/goccl/mem"
 )
 
@@ -66,7 +67,7 @@ func (p program) main() error {
 		defer r.gpu.Close()
 		cfg.Device = r.gpu
 	}
-	if r.Comm, err = comm.Join(ctx, cfg); err != nil {
+	if r.Comm, err = comm.Join(tuning.With(ctx, tuning.Sizes{SingleCopy: true}), cfg); err != nil {
 		return err
 	}
 	if err := errors.Join(p.run(ctx, r), r.Close()); err != nil {

@@ -71,7 +71,7 @@ func (s setup) String() string {
 		on   bool
 	}{
 		{"reproducible", s.config.Reproducible}, {"unnamed", s.unnamed}, {"noeager", s.sizes.EagerLimit < 0},
-		{"segments", s.sizes.Segment != 0}, {"workers", s.sizes.Workers > 0},
+		{"segments", s.sizes.Segment != 0}, {"workers", s.sizes.Workers > 0}, {"singlecopy", s.sizes.SingleCopy},
 	} {
 		if option.on {
 			name += "-" + option.name
