@@ -42,6 +42,7 @@ type Executor struct {
 	running int
 	waiting fifo.Queue[*run]
 	runs    fifo.Pool[run]
+	parts   [][]byte // the inputs of a Fold
 }
 
 // A choice remembers how the last call of a kind was run.
@@ -49,6 +50,7 @@ type choice struct {
 	nbytes int
 	shape  Shape
 	*prepared
+	script script
 }
 
 // A prepared plan comes with all that follows from it.
@@ -79,11 +81,8 @@ func (x *Executor) Start(f *p2p.Future, c *Call) {
 		f.Reject(err)
 		return
 	}
-	f.Bytes = c.Bytes
-	r.x, r.future, r.err = x, f, nil
-	r.sig.Set(&c.Sig)
-	r.seq = x.group.Begin(&r.sig)
-	r.prepare(c, x.pick(c))
+	seq := x.group.Begin(&c.Sig)
+	r.prepare(x, f, c, x.pick(c).prepared, seq)
 	if x.running < maxRunning && x.waiting.Len() == 0 {
 		x.running++
 		r.begin()
@@ -94,16 +93,16 @@ func (x *Executor) Start(f *p2p.Future, c *Call) {
 
 func (x *Executor) pick(c *Call) *choice {
 	kind := c.Sig.Kind
-	last := &x.recent[kind]
-	shape := Shape{Kind: kind, Algorithm: last.shape.Algorithm, Average: c.Sig.Op == elem.Avg, InPlace: c.InPlace}
+	last, root, average := &x.recent[kind], 0, c.Sig.Op == elem.Avg
 	if kind.Rooted() {
-		shape.Root = int(c.Sig.Root)
+		root = int(c.Sig.Root)
 	}
-	if last.prepared == nil || last.nbytes != c.Bytes {
-		last.nbytes, shape.Algorithm = c.Bytes, x.Choose(kind, c.Bytes)
-	}
-	if last.prepared == nil || last.shape != shape {
-		last.shape, last.prepared = shape, x.plan(shape)
+	if s := &last.shape; last.prepared == nil || last.nbytes != c.Bytes || s.Root != root || s.Average != average || s.InPlace != c.InPlace {
+		shape := Shape{Kind: kind, Algorithm: x.Choose(kind, c.Bytes), Root: root, Average: average, InPlace: c.InPlace}
+		if last.prepared == nil || last.shape != shape {
+			last.prepared = x.plan(shape)
+		}
+		last.nbytes, last.shape, last.script.written = c.Bytes, shape, false
 	}
 	return last
 }
@@ -144,10 +143,11 @@ func (x *Executor) pace(plan *Plan) (segment, window int) {
 
 // retire resolves a run and lets the next one go.
 func (x *Executor) retire(r *run) {
-	x.scratch.put(r.scratch)
+	x.scratch.put(r.buffers[Scratch])
 	x.group.End()
 	f, err := r.future, r.err
-	r.future, r.scratch, r.dst.Span, r.src.Span = nil, span.Span{}, span.Span{}, span.Span{}
+	r.future = nil
+	clear(r.buffers[:])
 	x.runs.Put(r)
 	f.Resolve(err)
 	if x.waiting.Len() > 0 {

@@ -21,19 +21,14 @@ type run struct {
 	seq    uint32
 	err    error
 
-	plan     *Plan
-	sequence []int // for the quick path; nil if the plan has none
-	longest  int   // bytes in a block
-	dst, src layout
-	gpu      *stage.Stager   // nil for host buffers
-	events   [2]device.Event // foreign work that comes first
-	gate     p2p.Request
-	cold     bool
+	plan *Plan
+	geometry
+	buffers [Scratch + 1]span.Span
+	gpu     *stage.Stager   // nil for host buffers
+	events  [2]device.Event // foreign work that comes first
+	gate    p2p.Request
+	cold    bool
 
-	scratch   span.Span
-	slot      int // bytes in a scratch slot
-	segment   int
-	slices    int
 	nextSlice int
 	lanes     []lane
 	open      int // Requests of all lanes
@@ -42,8 +37,7 @@ type run struct {
 	requests []p2p.Request
 	waits    []int32
 
-	hostParts [][]byte
-	gpuParts  []uintptr
+	gpuParts []uintptr
 }
 
 type lane struct{ slice, open int }
@@ -67,37 +61,17 @@ func (r *run) admit(g *p2p.Group, c *Call) (err error) {
 	return err
 }
 
-func (r *run) prepare(c *Call, how *choice) {
-	plan, rank := how.plan, r.x.group.Rank()
-	each := c.Bytes
-	if plan.Blocks > 1 {
-		if each = (c.Bytes + plan.Blocks - 1) / plan.Blocks; c.Sig.Kind == call.AllReduce {
-			each = alignUp(each)
-		}
-	}
-	r.dst.set(&c.Dst, each, c.Bytes, c.DstCounts, c.Sig.Type.Size())
-	r.src.set(&c.Src, each, c.Bytes, c.SrcCounts, c.Sig.Type.Size())
-	switch c.Sig.Kind {
-	case call.AllGather, call.AllGatherV, call.Gather, call.Split:
-		r.src.origin = r.src.start(rank)
-	case call.ReduceScatter, call.ReduceScatterV, call.Scatter:
-		r.dst.origin = r.dst.start(rank)
-	}
-
-	longest := max(r.dst.longest(), r.src.longest())
-	r.sequence, r.longest = how.sequence, longest
-	r.plan, r.segment, r.cold = plan, how.segment, c.Dst.Len >= p2p.ColdSize
-	r.slot, r.slices, r.nextSlice = alignUp(min(longest, r.segment)), 1, 0
-	if longest > r.segment {
-		r.slices = (longest + r.segment - 1) / r.segment
-	}
+func (r *run) prepare(x *Executor, f *p2p.Future, c *Call, how *prepared, seq uint32) {
+	f.Bytes = c.Bytes
+	r.x, r.future, r.sig, r.seq, r.err = x, f, c.Sig, seq, nil
+	r.plan, r.cold, r.nextSlice = how.plan, c.Dst.Len >= p2p.ColdSize, 0
+	r.buffers[Dst], r.buffers[Src] = c.Dst.Span, c.Src.Span
+	r.set(c, how, x.group.Rank())
 	lanes := min(r.slices, how.window)
 	r.lanes = resize(r.lanes, lanes)
-	r.requests = resize(r.requests, lanes*len(plan.Steps))
-	r.waits = resize(r.waits, lanes*len(plan.Steps))
+	r.requests = resize(r.requests, lanes*len(r.plan.Steps))
+	r.waits = resize(r.waits, lanes*len(r.plan.Steps))
 }
-
-func alignUp(n int) int { return (n + blockAlign - 1) &^ (blockAlign - 1) }
 
 func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
 
@@ -113,15 +87,9 @@ func (r *run) begin() {
 		}
 	}
 	if need := len(r.lanes) * r.plan.Slots * r.slot; need > 0 {
-		if r.scratch, r.err = r.x.scratch.get(need, r.gpu); r.err != nil {
+		if r.buffers[Scratch], r.err = r.x.scratch.get(need, r.gpu); r.err != nil {
 			r.future.Fail(r.err)
 		}
-	}
-	if r.isQuick() {
-		if r.runQuickly() {
-			r.x.retire(r)
-		}
-		return
 	}
 	for i := range r.lanes {
 		r.refill(i)
@@ -147,31 +115,9 @@ func (r *run) refill(i int) {
 	}
 }
 
-// extent returns where a step's part of a slice lies within its block.
-func (r *run) extent(step *Step, slice int) (offset, nbytes, blockBytes int) {
-	if blockBytes = r.src.length(step.Block); step.Action == Recv {
-		blockBytes = r.dst.length(step.Block)
-	}
-	offset = slice * r.segment
-	return offset, min(blockBytes-offset, r.segment), blockBytes
-}
-
 func (r *run) locate(region Region, lane, offset, nbytes int) span.Span {
-	switch region.Buffer {
-	case Src:
-		return r.src.part(region.Index, offset, nbytes)
-	case Dst:
-		return r.dst.part(region.Index, offset, nbytes)
-	}
-	return r.scratch.Sub((lane*r.plan.Slots+region.Index)*r.slot, nbytes)
-}
-
-// sign sets the signature of a block's message.
-func (r *run) sign(sig *call.Signature, blockBytes int) {
-	sig.Set(&r.sig)
-	if sig.Kind == call.AllToAllV && blockBytes > 0 {
-		sig.Count = uint64(blockBytes / sig.Type.Size())
-	}
+	at := r.place(region, lane, offset)
+	return r.buffers[at.buffer].Sub(at.offset, nbytes)
 }
 
 // post starts a step. An empty block still sends its first, empty, segment, so
@@ -187,8 +133,10 @@ func (r *run) post(i, j int) {
 	index := i*len(r.plan.Steps) + j
 	req := &r.requests[index]
 	*req = p2p.Request{}
-	req.Owner, req.Index, req.Lane, req.Peer, req.Seq = r, j, i, step.Peer, r.seq
-	r.sign(&req.Sig, blockBytes)
+	req.Owner, req.Index, req.Lane, req.Peer, req.Seq, req.Sig = r, j, i, step.Peer, r.seq, r.sig
+	if r.sig.Kind == call.AllToAllV && blockBytes > 0 {
+		req.Sig.Count = uint64(blockBytes / r.sig.Type.Size())
+	}
 	req.Tag = l.slice*r.plan.Tags() + step.Tag
 	switch step.Action {
 	case Send:
@@ -243,32 +191,20 @@ func (r *run) Finished(req *p2p.Request) {
 	}
 }
 
-func (r *run) divisor(step *Step) int {
-	if step.Divide {
-		return r.x.group.Size()
-	}
-	return 1
-}
-
 func (r *run) computeOnHost(step *Step, lane int) {
 	offset, nbytes, _ := r.extent(step, r.lanes[lane].slice)
-	if nbytes == 0 {
-		return
-	}
-	out := r.locate(step.Out, lane, offset, nbytes).Bytes()
-	r.hostParts = r.hostParts[:0]
-	for _, in := range step.In {
-		r.hostParts = append(r.hostParts, r.locate(in, lane, offset, nbytes).Bytes())
-	}
+	bytes := func(region Region) []byte { return r.locate(region, lane, offset, nbytes).Bytes() }
 	switch {
 	case step.Action == Fold:
-		reduce.Fold(r.sig.Type, r.sig.Op, out, r.hostParts, r.divisor(step))
+		for _, in := range step.In {
+			r.x.parts = append(r.x.parts, bytes(in))
+		}
+		r.x.foldParts(step, &r.sig, bytes(step.Out))
 	case r.cold && len(step.Next) == 0:
-		reduce.CopyStreaming(out, r.hostParts[0])
+		reduce.CopyStreaming(bytes(step.Out), bytes(step.In[0]))
 	default:
-		copy(out, r.hostParts[0])
+		copy(bytes(step.Out), bytes(step.In[0]))
 	}
-	clear(r.hostParts)
 }
 
 func (r *run) computeOnGPU(step *Step, lane, offset, nbytes int) device.Ticket {
@@ -280,5 +216,5 @@ func (r *run) computeOnGPU(step *Step, lane, offset, nbytes int) device.Ticket {
 	if step.Action == Copy {
 		return r.gpu.Move(device.Move{Dst: out, Src: r.gpuParts[0], Len: nbytes})
 	}
-	return r.gpu.Fold(device.Fold{Dst: out, Srcs: r.gpuParts, Len: nbytes, Type: r.sig.Type, Op: r.sig.Op, Divisor: r.divisor(step)})
+	return r.gpu.Fold(device.Fold{Dst: out, Srcs: r.gpuParts, Len: nbytes, Type: r.sig.Type, Op: r.sig.Op, Divisor: r.x.divisor(step)})
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/goccl/goccl/internal/elem"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/span"
-	"github.com/goccl/goccl/p2p"
 )
 
 // A collective holds a call's arguments, from which check makes the executor's Call.
@@ -31,44 +30,53 @@ func run[B Data](ctx context.Context, c *Comm, k *collective, dst, src *B) error
 
 // run is not generic, so that k stays on the stack where Barrier is inlined.
 func (k *collective) run(ctx context.Context, c *Comm) error {
-	if err := usableTogether(ctx, c, k.kind); err != nil {
+	if err := k.admit(ctx, c); err != nil {
 		return err
 	}
-	if _, err := k.enter(ctx, c, false).Finish(); err != nil {
+	if err := c.exec.Do(ctx, &k.Call); err != nil {
 		return c.wrap(k.kind.String(), err)
 	}
 	return nil
 }
 
 func start[B Data](ctx context.Context, c *Comm, k *collective, dst, src *B) *Request {
-	if err := usableTogether(ctx, c, k.kind); err != nil {
-		return &Request{err: err}
-	}
 	view(&k.Dst, dst)
 	view(&k.Src, src)
-	return c.detach(k.kind, k.enter(ctx, c, true))
+	if err := k.admit(ctx, c); err != nil {
+		return &Request{err: err}
+	}
+	f := c.group.Enter(ctx, k.kind, true)
+	if f.Pending() {
+		c.exec.Start(f, &k.Call)
+	}
+	return c.detach(k.kind, f)
 }
 
-// usableTogether is usable for a collective, whose other ranks must not be left waiting.
+func (k *collective) admit(ctx context.Context, c *Comm) error {
+	if c == nil || c.group == nil || ctx == nil {
+		return usableTogether(ctx, c, k.kind)
+	}
+	if err := k.check(c.Rank(), c.Size()); err != nil {
+		return c.reject(k.kind, err)
+	}
+	return nil
+}
+
+// usableTogether is usable for a collective.
 func usableTogether(ctx context.Context, c *Comm, kind call.Kind) error {
 	err := usable(ctx, c, kind)
 	if err != nil && c != nil && c.group != nil {
-		f := c.group.Enter(context.Background(), kind, false)
-		f.Reject(errors.Unwrap(err))
-		_, _ = f.Finish()
+		return c.reject(kind, errors.Unwrap(err))
 	}
 	return err
 }
 
-func (k *collective) enter(ctx context.Context, c *Comm, detached bool) *p2p.Future {
-	invalid := k.check(c.Rank(), c.Size())
-	f := c.group.Enter(ctx, k.kind, detached)
-	if invalid != nil {
-		f.Reject(invalid)
-	} else if f.Pending() {
-		c.exec.Start(f, &k.Call)
-	}
-	return f
+// reject fails c for an invalid collective, whose other ranks must not be left waiting.
+func (c *Comm) reject(kind call.Kind, cause error) error {
+	f := c.group.Enter(context.Background(), kind, false)
+	f.Reject(cause)
+	_, _ = f.Finish()
+	return c.wrap(kind.String(), cause)
 }
 
 func (k *collective) check(rank, size int) error {

@@ -84,11 +84,11 @@ func address[B Data](m *p2p.Message, buf *B, peer, tag int) {
 }
 
 func (x *exchange) run(ctx context.Context, c *Comm) (Status, error) {
-	f, err := x.enter(ctx, c, false)
+	send, recv, err := x.check(ctx, c)
 	if err != nil {
 		return Status{}, err
 	}
-	status, err := f.Finish()
+	status, err := c.group.Exchange(ctx, x.kind, send, recv)
 	if err != nil {
 		err = c.wrap(x.kind.String(), err)
 	}
@@ -96,32 +96,30 @@ func (x *exchange) run(ctx context.Context, c *Comm) (Status, error) {
 }
 
 func (x *exchange) start(ctx context.Context, c *Comm) *Request {
-	f, err := x.enter(ctx, c, true)
+	send, recv, err := x.check(ctx, c)
 	if err != nil {
 		return &Request{err: err}
 	}
+	f := c.group.Enter(ctx, x.kind, true)
+	c.group.StartExchange(f, send, recv)
 	return c.detach(x.kind, f)
 }
 
-func (x *exchange) enter(ctx context.Context, c *Comm, detached bool) (*p2p.Future, error) {
+// check returns the halves that the call has.
+func (x *exchange) check(ctx context.Context, c *Comm) (send, recv *p2p.Message, err error) {
 	if err := usable(ctx, c, x.kind); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	send, recv := &x.send, &x.recv
-	switch x.kind {
-	case call.Recv:
-		send = nil
-	case call.Send:
-		recv = nil
+	if x.kind != call.Recv {
+		send = &x.send
+	}
+	if x.kind != call.Send {
+		recv = &x.recv
 	}
 	if err := checkExchange(send, recv, c.Size()); err != nil {
-		return nil, c.wrap(x.kind.String(), err)
+		return nil, nil, c.wrap(x.kind.String(), err)
 	}
-	f := c.group.Enter(ctx, x.kind, detached)
-	if f.Pending() {
-		c.group.Exchange(f, send, recv)
-	}
-	return f, nil
+	return send, recv, nil
 }
 
 func checkExchange(send, recv *p2p.Message, size int) error {

@@ -82,7 +82,7 @@ type Engine struct {
 	retries   uint64               // passes over stalled
 	wildcards int                  // posted receives from any source
 	transfers transferTable
-	expected  expectation
+	quick     Quick
 
 	gpu        *stage.Stager
 	gpuOwner   device.GPU

@@ -1,6 +1,8 @@
 package p2p
 
 import (
+	"context"
+
 	"github.com/goccl/goccl/internal/call"
 	"github.com/goccl/goccl/internal/span"
 )
@@ -18,11 +20,34 @@ type exchange struct {
 	open       int
 }
 
-// Exchange carries out the call f, which sends, receives or does both. The lock must be held.
-func (g *Group) Exchange(f *Future, send, recv *Message) {
-	lone := send == nil
-	if send, recv = f.tryExchange(send, recv); send == nil && recv == nil {
-		f.Resolve(nil)
+// Exchange makes a blocking call that sends, receives or does both. It takes the lock itself.
+func (g *Group) Exchange(ctx context.Context, kind call.Kind, send, recv *Message) (Status, error) {
+	q := g.EnterQuick(ctx, kind)
+	if q == nil {
+		f := g.Enter(ctx, kind, false)
+		g.StartExchange(f, send, recv)
+		return f.Finish()
+	}
+	sent := 0
+	if send != nil && q.message(send) && g.members[send.Peer].stalled == 0 && q.Send(send.Peer, send.Tag, send.Buf.Bytes()) {
+		if sent, send = send.Buf.Len, nil; recv == nil {
+			q.Finish(sent)
+			return Status{}, nil
+		}
+	}
+	if send == nil && q.message(recv) && g.arrivals.Len() == 0 && q.Recv(recv.Peer, recv.Tag, recv.Buf.Bytes(), nil) {
+		q.Finish(sent + recv.Buf.Len)
+		return Status{recv.Peer, recv.Tag, recv.Buf.Count()}, nil
+	}
+	f := q.Continue(ctx)
+	f.Bytes = sent
+	g.StartExchange(f, send, recv)
+	return f.Finish()
+}
+
+// StartExchange carries out the call f, unless it is over. The lock must be held.
+func (g *Group) StartExchange(f *Future, send, recv *Message) {
+	if f.done {
 		return
 	}
 	x := g.e.messagePool.Get()
@@ -40,7 +65,7 @@ func (g *Group) Exchange(f *Future, send, recv *Message) {
 	}
 	if send != nil {
 		g.Send(&x.send)
-	} else if lone {
+	} else if f.kind == call.Recv {
 		f.recv = &x.recv
 	}
 	if recv != nil {

@@ -22,7 +22,6 @@ type Future struct {
 	ctx      context.Context
 	kind     call.Kind
 	detached bool
-	brief    bool     // may go untimed
 	recv     *Request // if the call is a lone Recv, which can be cancelled harmlessly
 	signal   chan struct{}
 	sleepers bool
@@ -40,18 +39,9 @@ type Future struct {
 // or, if detached is set, Detach. If the Future is not Pending, the call is
 // already over. A ctx that has ended counts as a cancellation.
 func (g *Group) Enter(ctx context.Context, kind call.Kind, detached bool) *Future {
-	e := g.e
-	e.mu.Lock()
-	e.calls++
-	e.visits++
-	var f *Future
-	if detached {
-		f = &Future{signal: make(chan struct{})}
-	} else if f = e.futurePool.Get(); f.signal == nil {
-		f.signal = make(chan struct{}, 1)
-	}
-	f.group, f.ctx, f.kind, f.detached, f.idle = g, ctx, kind, detached, e.idleTotal
-	f.Bytes, f.brief, f.began, f.done, f.status = 0, false, 0, false, Status{}
+	g.e.mu.Lock()
+	g.e.visits++
+	f := g.newFuture(ctx, kind, detached)
 	switch {
 	case g.closed:
 		f.Resolve(fault.ErrClosed)
@@ -63,6 +53,18 @@ func (g *Group) Enter(ctx context.Context, kind call.Kind, detached bool) *Futur
 	case g.err != nil && kind != call.Shrink:
 		f.Resolve(g.err)
 	}
+	return f
+}
+
+func (g *Group) newFuture(ctx context.Context, kind call.Kind, detached bool) (f *Future) {
+	e := g.e
+	e.calls++
+	if detached {
+		f = &Future{signal: make(chan struct{})}
+	} else if f = e.futurePool.Get(); f.signal == nil {
+		f.signal = make(chan struct{}, 1)
+	}
+	*f = Future{group: g, ctx: ctx, kind: kind, detached: detached, signal: f.signal, idle: e.idleTotal}
 	return f
 }
 
@@ -80,7 +82,7 @@ func (f *Future) Resolve(err error) {
 	}
 	f.done, f.err, f.recv = true, err, nil
 	e.calls--
-	e.record(f)
+	e.record(f.group, f.kind, f.Bytes, f.began, f.idle, err)
 	if e.calls == 0 && e.gpu != nil {
 		e.gpu.Rest()
 	}

@@ -1,137 +1,143 @@
 package p2p
 
 import (
+	"context"
 	"runtime"
+	"time"
 	"unsafe"
 
 	"github.com/goccl/goccl/internal/call"
 	"github.com/goccl/goccl/internal/reduce"
 	"github.com/goccl/goccl/internal/sock"
-	"github.com/goccl/goccl/internal/span"
 	"github.com/goccl/goccl/internal/spin"
 )
 
-// The quick path moves a small host message without a Request, whose bookkeeping
-// takes as long as a message takes to cross shared memory. It handles only the
-// plain case. For anything else it changes nothing, and the caller posts a Request.
+const (
+	// quickPolls bounds how long a Quick waits for a message, since it keeps the lock.
+	quickPolls = 256
+	// Reading the clock twice would add a fifth to a small call in shared memory. So
+	// one that moves at most briefBytes at a time, and polls at most briefPolls times
+	// for them, is timed once in briefSample, and otherwise counts as long as that one.
+	briefBytes, briefPolls, briefSample = 4 << 10, 64, 16
+)
 
-// quickPolls bounds how long the quick path waits, since it keeps the lock.
-const quickPolls = 256
+// A Quick is a small blocking call on host memory that is the rank's only call. It
+// does without a Future and Requests, whose bookkeeping takes longer than a message
+// takes to cross shared memory. It handles only the plain case: a Send or Recv that
+// reports false has changed nothing, and the call goes on with Continue.
+type Quick struct {
+	group  *Group
+	kind   call.Kind
+	header Header // of the message to send, or of the one expected
+	timed  bool
+	began  time.Duration
 
-// Reading the clock twice would add a fifth to a small call in shared memory. So one
-// that moves at most briefBytes at a time, and polls at most briefPolls times for
-// them, is timed once in briefSample, and otherwise counts as long as that one.
-const briefBytes, briefPolls, briefSample = 4 << 10, 64, 16
+	from      *peer // set while a message is expected
+	buf, with []byte
+	met       bool
+}
 
-func (f *Future) startUnlessBrief(p *peer, nbytes int) {
-	if e := p.e; !p.nearby || nbytes > briefBytes || e.cfg.Observe != nil || e.stats[f.kind].Calls%briefSample == 0 {
-		f.start()
-	} else {
-		f.brief = true
+// EnterQuick takes the Engine's lock and begins a call, which the caller must Finish
+// or Continue. If the call is not plain it returns nil, without the lock.
+func (g *Group) EnterQuick(ctx context.Context, kind call.Kind) *Quick {
+	e := g.e
+	e.mu.Lock()
+	if e.calls > 0 || g.err != nil || len(g.left) > 0 || ctx.Err() != nil {
+		e.mu.Unlock()
+		return nil
 	}
+	e.visits++
+	q := &e.quick
+	q.group, q.kind, q.began = g, kind, 0
+	q.timed = e.cfg.Observe != nil || e.stats[kind].Calls%briefSample == 0
+	q.header.kind, q.header.group = frameEager, g.id
+	return q
 }
 
-// An Envelope names a message for the quick path.
-type Envelope struct {
-	Peer, Tag int
-	Seq       uint32
-	Sig       call.Signature
-	User      bool
+// EagerLimit returns the size of the largest message that a Quick takes.
+func (g *Group) EagerLimit() int { return g.e.cfg.EagerLimit }
+
+// Begin is Group.Begin, and makes the messages that follow those of the collective.
+func (q *Quick) Begin(sig *call.Signature) uint32 {
+	h := &q.header
+	h.flags, h.seq = 0, q.group.Begin(sig)
+	h.sig.Set(sig)
+	return h.seq
 }
 
-func (en *Envelope) flags() frameFlags {
-	if en.User {
-		return flagUser
-	}
-	return 0
-}
-
-// Envelope returns the one that TrySend and TryRecv use, to be filled in where it is.
-func (f *Future) Envelope() *Envelope { return &f.group.e.expected.Envelope }
-
-// An expectation is the message that the quick path is polling for.
-type expectation struct {
-	from *peer // nil once the expectation is over
-	met  bool
-	Envelope
-	group     uint64
-	buf, with span.Span
-}
-
-// Quick reports whether messages of up to nbytes may try the quick path. It may
-// wait, so the call must be a blocking one that keeps no other waiting.
-func (f *Future) Quick(nbytes int) bool {
-	g := f.group
-	return nbytes <= g.e.cfg.EagerLimit && g.e.calls == 1 && !f.detached && len(g.left) == 0
-}
-
-// TrySend sends data, or reports false. The lock must be held.
-func (f *Future) TrySend(data span.Span) bool {
-	g, to := f.group, f.Envelope()
-	e, p := g.e, g.members[to.Peer].peer
-	credit, cost := &p.credit[class(to.User)], data.Len+eagerOverhead
-	if p.link == nil || *credit < cost || g.err != nil {
+// Send sends data, or reports false.
+func (q *Quick) Send(to, tag int, data []byte) bool {
+	h, p := &q.header, q.group.members[to].peer
+	credit, cost := &p.credit[class(h.user())], len(data)+eagerOverhead
+	if p.link == nil || *credit < cost || q.group.err != nil {
 		return false
 	}
 	*credit -= cost
-	h := &e.header
-	h.kind, h.flags, h.group, h.seq, h.tag = frameEager, to.flags(), g.id, to.Seq, uint32(to.Tag)
-	h.sig.Set(&to.Sig)
-	h.size, h.id = uint64(data.Len), 0
-	p.link.Send(h, data.Bytes())
-	p.link.Flush()
-	if p.link.Busy() {
+	h.tag, h.size = uint32(tag), uint64(len(data))
+	p.link.Send(h, data)
+	if p.link.Flush(); p.link.Busy() {
 		p.heat()
 	}
-	f.startUnlessBrief(p, data.Len)
+	q.clockUnlessBrief(p, len(data))
 	return true
 }
 
-// TryRecv receives a message that fills buf, reducing it with with unless that is
-// empty, or reports false. The lock must be held.
-func (f *Future) TryRecv(buf, with span.Span) bool {
-	g, from := f.group, f.Envelope()
-	e, p := g.e, g.members[from.Peer].peer
-	x := &e.expected
-	x.from, x.met, x.group, x.buf, x.with = p, false, g.id, buf, with
-	f.startUnlessBrief(p, buf.Len)
-	if g.table.n == 0 || from.User || !x.takeEarly(g) {
-		x.poll(f)
+// Recv receives a message that fills buf, reducing it with with unless that is
+// empty, or reports false.
+func (q *Quick) Recv(from, tag int, buf, with []byte) bool {
+	g, p := q.group, q.group.members[from].peer
+	q.header.tag, q.from, q.buf, q.with, q.met = uint32(tag), p, buf, with, false
+	q.clockUnlessBrief(p, len(buf))
+	if g.table.n == 0 || q.header.user() || !q.takeEarly() {
+		q.poll()
 	}
-	x.from, x.buf.Host, x.with.Host = nil, nil, nil
-	return x.met
+	q.from, q.buf, q.with = nil, nil, nil
+	return q.met
+}
+
+func (q *Quick) clockUnlessBrief(p *peer, nbytes int) {
+	if q.timed || !p.nearby || nbytes > briefBytes {
+		q.clock()
+	}
+}
+
+func (q *Quick) clock() {
+	if q.began == 0 {
+		q.began = q.group.e.now()
+	}
 }
 
 // takeEarly reports whether the message had arrived, whether or not it was fit to take.
-func (x *expectation) takeEarly(g *Group) bool {
-	en := g.table.take(key{int32(x.from.rank), x.Seq, uint32(x.Tag), roleRecv})
+func (q *Quick) takeEarly() bool {
+	table := &q.group.table
+	en := table.take(key{int32(q.from.rank), q.header.seq, q.header.tag, roleRecv})
 	if en == nil {
 		return false
 	}
-	if a := en.arrival; x.take(&a.header, a.payload) {
+	if a := en.arrival; q.take(&a.header, a.payload) {
 		a.discard()
 	} else {
-		g.table.add(en.key, en)
+		table.add(en.key, en)
 	}
 	return true
 }
 
-func (x *expectation) poll(f *Future) {
-	g, e, p := f.group, f.group.e, x.from
+func (q *Quick) poll() {
+	g, e, p := q.group, q.group.e, q.from
 	for i := 0; i < quickPolls && p.link != nil && g.err == nil && !e.sweepDue.Load(); i++ {
 		moved := p.poll(false)
 		switch {
-		case x.from == nil || len(g.left) > 0:
+		case q.from == nil || len(g.left) > 0:
 			return
 		case moved:
 			e.flush()
 		case i == 0 && sharesProcessor():
 			return
 		case e.cfg.Crowded:
-			f.start()
+			q.clock()
 			sock.Yield()
 		case i >= briefPolls:
-			f.start()
+			q.clock()
 			spin.Pause()
 		}
 	}
@@ -144,53 +150,60 @@ func sharesProcessor() bool {
 }
 
 // meets takes a message from the expected peer if it is the expected one. One with
-// its name that does not fit ends the expectation, so that no later one overtakes it.
-func (x *expectation) meets(h *Header, payload []byte) bool {
-	if h.group != x.group || h.tag != uint32(x.Tag) || h.flags != x.flags() || h.seq != x.Seq && !h.user() {
+// its name that does not fit ends the wait, so that no later one overtakes it.
+func (q *Quick) meets(h *Header, payload []byte) bool {
+	want, p := &q.header, q.from
+	if h.group != want.group || h.tag != want.tag || h.flags != want.flags || h.seq != want.seq && !h.user() {
 		return false
 	}
-	p := x.from
-	if x.from = nil; x.take(h, payload) {
+	if q.from = nil; q.take(h, payload) {
 		p.consume(h)
 	}
-	return x.met
+	return q.met
 }
 
-func (x *expectation) take(h *Header, payload []byte) bool {
-	switch {
-	case h.kind != frameEager || h.sig != x.Sig || len(payload) != x.buf.Len:
+func (q *Quick) take(h *Header, payload []byte) bool {
+	switch sig := &q.header.sig; {
+	case h.kind != frameEager || h.sig != *sig || len(payload) != len(q.buf):
 		return false
-	case x.with.Len > 0:
-		reduce.For(x.Sig.Type, x.Sig.Op)(x.buf.Host, x.with.Host, unsafe.Pointer(&payload[0]), len(payload))
+	case len(q.with) > 0:
+		reduce.For(sig.Type, sig.Op)(unsafe.Pointer(&q.buf[0]), unsafe.Pointer(&q.with[0]), unsafe.Pointer(&payload[0]), len(payload))
 	default:
-		copy(x.buf.Bytes(), payload)
+		copy(q.buf, payload)
 	}
-	x.met = true
+	q.met = true
 	return true
 }
 
-// tryExchange does what it can of a point-to-point call, and returns the halves that are left.
-func (f *Future) tryExchange(send, recv *Message) (_, _ *Message) {
-	g := f.group
-	if send != nil {
-		if !f.addressQuickly(send) || g.members[send.Peer].stalled > 0 || !f.TrySend(send.Buf.Span) {
-			return send, recv
+// Finish ends a call of nbytes that has succeeded, and releases the lock.
+func (q *Quick) Finish(nbytes int) {
+	e := q.group.e
+	if q.timed || q.began != 0 {
+		took := e.record(q.group, q.kind, nbytes, q.began, e.idleTotal, nil)
+		if q.timed && nbytes <= briefBytes {
+			e.briefTime[q.kind] = min(took, time.Microsecond)
 		}
-		f.Bytes += send.Buf.Len
+	} else {
+		e.stats[q.kind].add(nbytes, e.briefTime[q.kind], 0)
 	}
-	if recv != nil {
-		if !f.addressQuickly(recv) || g.arrivals.Len() > 0 || !f.TryRecv(recv.Buf.Span, span.Span{}) {
-			return nil, recv
-		}
-		f.Bytes += recv.Buf.Len
-		f.status = Status{recv.Peer, recv.Tag, int(f.Envelope().Sig.Count)}
+	if len(e.hot) == 0 {
+		e.mu.Unlock()
+	} else {
+		e.unlock()
 	}
-	return nil, nil
 }
 
-func (f *Future) addressQuickly(m *Message) bool {
-	name := f.Envelope()
-	name.Peer, name.Tag, name.Seq, name.User = m.Peer, m.Tag, 0, true
-	name.Sig.Kind, name.Sig.Type, name.Sig.Op, name.Sig.Root, name.Sig.Count = call.Send, m.Buf.Type, 0, 0, uint64(m.Buf.Count())
-	return f.Quick(m.Buf.Len) && !m.Buf.OnGPU() && m.Peer != AnySource && m.Tag != AnyTag
+// Continue turns the call into an ordinary one, which is pending. It keeps the lock.
+func (q *Quick) Continue(ctx context.Context) *Future {
+	f := q.group.newFuture(ctx, q.kind, false)
+	f.began = q.began
+	return f
+}
+
+// message makes the next message m, and reports whether that is plain.
+func (q *Quick) message(m *Message) bool {
+	h := &q.header
+	h.flags, h.seq = flagUser, 0
+	h.sig.Kind, h.sig.Type, h.sig.Op, h.sig.Root, h.sig.Count = call.Send, m.Buf.Type, 0, 0, uint64(m.Buf.Count())
+	return m.Buf.Len <= q.group.EagerLimit() && !m.Buf.OnGPU() && m.Peer != AnySource && m.Tag != AnyTag
 }

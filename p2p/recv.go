@@ -80,7 +80,7 @@ func (p *peer) onMessage(h *Header, payload []byte) error {
 	if err := p.admit(h, payload); err != nil {
 		return err
 	}
-	if x := &p.e.expected; x.from == p && !h.overdue() && x.meets(h, payload) {
+	if q := &p.e.quick; q.from == p && !h.overdue() && q.meets(h, payload) {
 		return nil
 	}
 	g := p.groupOf(h)

@@ -25,30 +25,28 @@ type Record struct {
 	Err           error
 }
 
-func (e *Engine) record(f *Future) {
-	s := &e.stats[f.kind]
+func (s *CallStats) add(nbytes int, took, waiting time.Duration) {
 	s.Calls++
-	s.Bytes += int64(f.Bytes)
-	if f.brief && f.began == 0 {
-		s.Time += e.briefTime[f.kind]
-		return
-	}
+	s.Bytes += int64(nbytes)
+	s.Time += took
+	s.Waiting += waiting
+}
+
+// record counts a call that has just ended, and returns how long it took. began is
+// zero if it never had to wait, and idle is the Engine's idle time before it.
+func (e *Engine) record(g *Group, kind call.Kind, nbytes int, began, idle time.Duration, err error) time.Duration {
 	now := e.now()
 	if e.idleSince != 0 {
 		e.endIdle()
 	}
-	if f.began == 0 {
-		f.began = now
-	}
-	took, waiting := now-f.began, e.idleTotal-f.idle
-	if !f.brief && f.Bytes <= briefBytes {
-		e.briefTime[f.kind] = min(took, time.Microsecond)
-	}
-	s.Time += took
-	s.Waiting += min(waiting, took)
+	began = cmp.Or(began, now)
+	took := now - began
+	waiting := min(e.idleTotal-idle, took)
+	e.stats[kind].add(nbytes, took, waiting)
 	if e.cfg.Observe != nil {
-		e.cfg.Observe(Record{f.kind, f.group.id, f.Bytes, e.epoch.Add(f.began), took, min(waiting, took), f.err})
+		e.cfg.Observe(Record{kind, g.id, nbytes, e.epoch.Add(began), took, waiting, err})
 	}
+	return took
 }
 
 // Stats returns the counters by kind of call, and by rank of the job. A rank that

@@ -185,7 +185,7 @@ func startCalls(g *p2p.Group) (futures []*p2p.Future, guards [][]byte) {
 			x.Start(f, &collectives.Call{Sig: sig, Dst: buffer(nbytes), Src: buffer(nbytes), Bytes: nbytes})
 		})
 		start(call.SendRecv, func(f *p2p.Future) {
-			g.Exchange(f, &p2p.Message{Buf: buffer(nbytes)}, &p2p.Message{Buf: buffer(nbytes), Peer: p2p.AnySource, Tag: p2p.AnyTag})
+			g.StartExchange(f, &p2p.Message{Buf: buffer(nbytes)}, &p2p.Message{Buf: buffer(nbytes), Peer: p2p.AnySource, Tag: p2p.AnyTag})
 		})
 	}
 	return futures, guards
