@@ -152,7 +152,7 @@ func (x *Executor) play(q *p2p.Quick, s *script, sig *call.Signature, b *bases) 
 		case RecvReduce:
 			ok = q.Recv(l.Peer, l.Tag, b.at(l.out, n), b.at(s.inputs[l.in], n))
 		case Copy:
-			copy(b.at(l.out, n), b.at(s.inputs[l.in], n))
+			reduce.Copy(b.at(l.out, n), b.at(s.inputs[l.in], n))
 		case Fold:
 			for _, in := range s.inputs[l.in:][:len(l.In)] {
 				x.parts = append(x.parts, b.at(in, n))

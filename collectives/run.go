@@ -203,7 +203,7 @@ func (r *run) computeOnHost(step *Step, lane int) {
 	case r.cold && len(step.Next) == 0:
 		reduce.CopyStreaming(bytes(step.Out), bytes(step.In[0]))
 	default:
-		copy(bytes(step.Out), bytes(step.In[0]))
+		reduce.Copy(bytes(step.Out), bytes(step.In[0]))
 	}
 }
 

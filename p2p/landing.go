@@ -63,7 +63,7 @@ func (l *Landing) Write(offset int, p []byte) {
 	case l.cold:
 		reduce.CopyStreaming(l.host[offset:][:len(p)], p)
 	default:
-		copy(l.host[offset:], p)
+		reduce.Copy(l.host[offset:], p)
 	}
 }
 

@@ -169,7 +169,7 @@ func (q *Quick) take(h *Header, payload []byte) bool {
 	case len(q.with) > 0:
 		reduce.For(sig.Type, sig.Op)(unsafe.Pointer(&q.buf[0]), unsafe.Pointer(&q.with[0]), unsafe.Pointer(&payload[0]), len(payload))
 	default:
-		copy(q.buf, payload)
+		reduce.Copy(q.buf, payload)
 	}
 	q.met = true
 	return true

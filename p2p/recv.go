@@ -185,13 +185,13 @@ func (r *Request) take(h *Header, payload []byte) bool {
 		if slot == nil {
 			return false
 		}
-		copy(slot.Host, payload)
+		reduce.Copy(slot.Host, payload)
 		r.unpack(0, slot.Addr, len(payload))
 		gpu.ReleaseLater(slot)
 	case r.reducer != nil:
 		r.reducer(r.Buf.Host, r.With.Host, unsafe.Pointer(&payload[0]), len(payload))
 	default:
-		copy(r.Buf.Bytes(), payload)
+		reduce.Copy(r.Buf.Bytes(), payload)
 	}
 	p.consume(h)
 	r.finish()

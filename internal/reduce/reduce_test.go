@@ -261,3 +261,19 @@ func BenchmarkCopy(b *testing.B) {
 	run("builtin", func(dst, src []byte) { copy(dst, src) })
 	run("streaming", CopyStreaming)
 }
+
+func TestCopy(t *testing.T) {
+	src := oracle.Random(elem.U64, longBytes/8, newRand(), false)
+	to, zeros := newArena(longBytes), make([]byte, longBytes)
+	for _, n := range []int{0, 1, 2047, 2048, 2049, 64<<10 + 1, longBytes - 64} {
+		for _, misalignment := range []int{0, 1, 33} {
+			dst := to.place(zeros[:n], misalignment)
+			Copy(dst, src)
+			assert.True(t, bytes.Equal(src[:n], dst) && to.intact(), "%d bytes into a short dst", n)
+
+			dst = to.place(zeros[:n+1], misalignment)
+			Copy(dst, src[:n])
+			assert.True(t, bytes.Equal(src[:n], dst[:n]) && dst[n] == 0, "%d bytes from a short src", n)
+		}
+	}
+}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/internal/fifo"
+	"github.com/goccl/goccl/internal/reduce"
 	"github.com/goccl/goccl/internal/sock"
 	"github.com/goccl/goccl/p2p"
 )
@@ -77,7 +78,7 @@ func (l *Link) Send(h *p2p.Header, payload []byte) {
 	l.sent += int64(h.PayloadBytes(payload))
 	if l.backlog.Len() == 0 {
 		if c, room := l.out.reserve(len(payload)); c != nil {
-			copy(room, payload)
+			reduce.Copy(room, payload)
 			h.Encode(c.head[:])
 			l.publish(c, kindFrame, len(payload))
 			return
@@ -143,7 +144,7 @@ func (l *Link) writeChunk(s p2p.Sink) bool {
 	if c == nil {
 		return false
 	}
-	copy(room, p.Data.Bytes()[done:])
+	reduce.Copy(room, p.Data.Bytes()[done:])
 	le.PutUint64(c.head[:], p.Transfer)
 	le.PutUint64(c.head[8:], uint64(p.Offset+done))
 	l.publish(c, kindChunk, size)
