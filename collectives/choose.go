@@ -84,7 +84,7 @@ type model struct {
 
 // The constants are rounded from "goccl bench" with each algorithm forced.
 func newModel(f *Facts) model {
-	m := model{hop: 0.6, message: 0.4, byte: 6e-5, reduce: 1e-5, segment: 256 << 10, flight: 1 << 20}
+	m := model{hop: 0.6, message: 0.4, byte: 6e-5, reduce: 4e-5, segment: 256 << 10, flight: 1 << 20}
 	switch {
 	case len(f.Hosts) > 1:
 		m = model{hop: 20, message: 4, byte: 3e-4, reduce: 2e-5, segment: 512 << 10, flight: 16 << 20}
@@ -92,7 +92,7 @@ func newModel(f *Facts) model {
 		m = model{hop: 5, message: 4, byte: 2e-4, reduce: 2e-5, segment: 512 << 10, flight: 2 << 20}
 	}
 	if f.GPUs {
-		m.hop, m.reduce, m.segment, m.flight = m.hop+15, m.reduce/20, 4<<20, 64<<20
+		m.hop, m.reduce, m.segment, m.flight = m.hop+15, 1e-7, 4<<20, 64<<20
 		if len(f.Hosts) == 1 && !f.Sockets {
 			m.byte, m.segment, m.flight = 2e-6, 16<<20, 256<<20
 		}

@@ -41,6 +41,9 @@ type Config struct {
 	Crowded bool
 	// Home is then the CPU that spreads them evenly, or -1.
 	Home int
+	// InStep lists the ranks that are likely to run at the same time as this one all
+	// the same, so that a short spin for them beats a yield.
+	InStep []int
 	// Nearby reports whether a rank is reached through shared memory.
 	Nearby func(rank int) bool
 	// Stage returns the options for staging on a GPU.
@@ -128,6 +131,9 @@ func New(cfg Config) (*Engine, *Group, error) {
 		ranks[rank] = rank
 		e.peers[rank] = peer{e: e, rank: rank, nearby: rank == cfg.Rank || cfg.Nearby(rank)}
 		e.peers[rank].credit = [2]int{eagerWindow, eagerWindow}
+	}
+	for _, rank := range cfg.InStep {
+		e.peers[rank].inStep = true
 	}
 	e.peers[cfg.Rank].attach(new(selfLink))
 	world := e.openGroup(worldID, ranks, nil)

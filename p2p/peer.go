@@ -17,6 +17,7 @@ type peer struct {
 	e      *Engine
 	rank   int
 	nearby bool
+	inStep bool
 
 	link       Link
 	cancelDial context.CancelFunc // set while a dial is under way

@@ -133,7 +133,7 @@ func (q *Quick) poll() {
 			e.flush()
 		case i == 0 && sharesProcessor():
 			return
-		case e.cfg.Crowded:
+		case e.cfg.Crowded && (!p.inStep || i >= 2*briefPolls):
 			q.clock()
 			sock.Yield()
 		case i >= briefPolls:

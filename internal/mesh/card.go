@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 )
 
@@ -69,7 +70,7 @@ func (m *Mesh) count(like func(theirs, mine card) bool) (n int) {
 // cores returns how many cores this rank has to itself, which may be none.
 func (m *Mesh) cores() int {
 	sharers := m.count(sharesCPUs)
-	inProcess := m.count(func(theirs, mine card) bool { return theirs.Process == mine.Process })
+	inProcess := m.count(sharesProcess)
 	return min(runtime.NumCPU()/sharers, runtime.GOMAXPROCS(0)/inProcess)
 }
 
@@ -77,22 +78,31 @@ func sharesCPUs(theirs, mine card) bool {
 	return theirs.Machine == mine.Machine && theirs.CPUs == mine.CPUs
 }
 
-// home returns this rank's CPU in an even spread of the processes that share its CPUs, or -1.
-func (m *Mesh) home() int {
-	if m.machine == nil || len(m.machine.Allowed) == 0 {
-		return -1
+// home spreads the processes that share this rank's CPUs evenly over them, and returns
+// this rank's CPU or -1. With two ranks on every CPU, those on different CPUs fall into
+// step; with more, or with uneven numbers, they do not.
+func (m *Mesh) home() (cpu int, inStep []int) {
+	// Ranks that are goroutines of one process change threads, so there is none to place.
+	if m.machine == nil || len(m.machine.Allowed) == 0 || m.count(sharesProcess) > 1 {
+		return -1, nil
 	}
-	mine, before := m.cards[m.cfg.Rank], 0
+	var sharers []int
 	for rank, c := range m.cards {
-		if c.Process == mine.Process && rank != m.cfg.Rank {
-			return -1 // goroutines change threads, so there is none to place
-		}
-		if rank < m.cfg.Rank && sharesCPUs(c, mine) {
-			before++
+		if sharesCPUs(c, m.cards[m.cfg.Rank]) {
+			sharers = append(sharers, rank)
 		}
 	}
-	return m.machine.Allowed[before%len(m.machine.Allowed)]
+	cpus := m.machine.Allowed
+	mine := slices.Index(sharers, m.cfg.Rank) % len(cpus)
+	for i, rank := range sharers {
+		if len(sharers) == 2*len(cpus) && i%len(cpus) != mine && m.nearby(rank) {
+			inStep = append(inStep, rank)
+		}
+	}
+	return cpus[mine], inStep
 }
+
+func sharesProcess(theirs, mine card) bool { return theirs.Process == mine.Process }
 
 // gpuIsShared reports whether another process of the job may be using a GPU.
 func (m *Mesh) gpuIsShared(uuid [16]byte) bool {

@@ -213,9 +213,10 @@ func (m *Mesh) nearby(rank int) bool { return m.SharedMemory() && m.sameHost(ran
 
 func (m *Mesh) startEngine() (err error) {
 	cfg := &m.cfg
+	home, inStep := m.home()
 	m.Engine, m.World, err = p2p.New(p2p.Config{
 		Rank: cfg.Rank, Size: cfg.Size, Dialer: m, Logger: cfg.Logger, Timeout: cfg.Timeout,
-		EagerLimit: cmp.Or(m.sizes.EagerLimit, p2p.MaxPayload), Crowded: m.cores() == 0, Home: m.home(),
+		EagerLimit: cmp.Or(m.sizes.EagerLimit, p2p.MaxPayload), Crowded: m.cores() == 0, Home: home, InStep: inStep,
 		Nearby: m.nearby, Stage: m.stageOptions, Observe: m.observe,
 	})
 	if err != nil || cfg.GPU == nil {
