@@ -133,7 +133,7 @@ func (q *Quick) poll() {
 			e.flush()
 		case i == 0 && sharesProcessor():
 			return
-		case e.cfg.Crowded && (!p.inStep || i >= 2*briefPolls):
+		case e.cfg.Crowded && (!p.inStep || len(q.buf) > briefBytes || i >= 2*briefPolls):
 			q.clock()
 			sock.Yield()
 		case i >= briefPolls:
