@@ -17,6 +17,7 @@ demo: build
 
 test:
 	$(GO) test $(RACE) ./...
+	$(GO) test ./collectives/... # under the race detector the proof stops at 9 ranks
 
 test-long:
 	$(GO) test -tags long -timeout 30m ./...

@@ -94,7 +94,7 @@ func newModel(f *Facts) model {
 	if f.GPUs {
 		m.hop, m.reduce, m.segment, m.flight = m.hop+15, 1e-7, 4<<20, 64<<20
 		if len(f.Hosts) == 1 && !f.Sockets {
-			m.byte, m.segment, m.flight = 2e-6, 16<<20, 256<<20
+			m.byte, m.reduce, m.segment, m.flight = 2e-6, 1e-6, 16<<20, 256<<20
 		}
 	}
 	m.hosts, m.crowd = float64(len(f.Hosts)), 1

@@ -17,7 +17,7 @@ const (
 	// A GPU's pieces are small until the link holds rampPieces. At most maxStaging
 	// are being copied to pinned memory and maxPinnedPieces lie there: more would
 	// only delay the GPU's receives and fall out of the cache.
-	rampPieces, maxStaging, maxPinnedPieces = 4, 6, 24
+	rampPieces, maxStaging, maxPinnedPieces = 8, 6, 24
 )
 
 // Send posts a send of a collective. The lock must be held.

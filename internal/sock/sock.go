@@ -73,7 +73,8 @@ func (fd FD) Reset() {
 }
 
 func settle(n int, err error) (int, error) {
-	switch err { //nolint:errorlint // these come straight from a system call
+	//nolint:errorlint // these come straight from a system call
+	switch err {
 	case nil:
 		return n, nil
 	case unix.EAGAIN, unix.EINTR:

@@ -18,8 +18,8 @@ type Watcher struct {
 	raw    syscall.RawConn
 	ready  func(uintptr) bool
 	woken  atomic.Bool
-	asked bool // ready has been called in this Wait
-	added map[FD]struct{}
+	asked  bool // ready has been called in this Wait
+	added  map[FD]struct{}
 	events [64]unix.EpollEvent
 }
 

@@ -71,7 +71,7 @@ func TestEveryLinkKeepsTheRules(t *testing.T) {
 	tcpx := comm.Config{Transport: "tcpx"}
 	for _, s := range []setup{
 		{ranks: 1}, {ranks: 2}, {ranks: 2, sizes: tuning.Sizes{SingleCopy: true}},
-{ranks: 2, config: tcpx, sizes: tuning.Sizes{Workers: -1}}, {ranks: 2, config: tcpx, sizes: tuning.Sizes{Workers: 3}},
+		{ranks: 2, config: tcpx, sizes: tuning.Sizes{Workers: -1}}, {ranks: 2, config: tcpx, sizes: tuning.Sizes{Workers: 3}},
 	} {
 		for _, s.memory = range []memory{onHost, onGPU, evenOnGPU, oddOnGPU}[:2*s.ranks] {
 			t.Run(s.String(), func(t *testing.T) {
