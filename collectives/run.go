@@ -162,6 +162,7 @@ func (r *run) Finished(req *p2p.Request) {
 	if r.err == nil {
 		r.err = req.Err
 	}
+	req.Buf, req.With = span.Span{}, span.Span{} // or a pooled run would keep the caller's memory alive
 	if req == &r.gate {
 		if req.Index < 0 {
 			r.x.retire(r)

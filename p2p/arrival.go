@@ -8,7 +8,7 @@ import (
 
 // Flow control. Each peer has a window of eager bytes for collectives and another
 // for Sends, so that neither can starve the other. A message without credit is
-// offered instead, and its bytes stay with the sender.
+// offered instead, and its bytes stay with the sender until a grant or credit comes.
 const (
 	eagerWindow = 1 << 20
 	// eagerOverhead is charged per message, so that empty ones count too.
@@ -22,6 +22,16 @@ func class(user bool) int {
 		return 1
 	}
 	return 0
+}
+
+// spend takes the credit for an eager message, if there is enough.
+func (p *peer) spend(user bool, nbytes int) bool {
+	credit, cost := &p.credit[class(user)], nbytes+eagerOverhead
+	if *credit < cost {
+		return false
+	}
+	*credit -= cost
+	return true
 }
 
 // consume returns the credit of an eager message that has been used or dropped.

@@ -4,9 +4,9 @@
 //
 // It is plumbing for package comm and makes no promise of compatibility.
 //
-// One lock guards an [Engine] and all that hangs off it. [Group.Enter] takes it,
-// and [Future.Finish] or [Future.Detach] releases it; methods say so if they
-// must be called in between.
+// One lock guards an [Engine] and all that hangs off it. [Group.Enter] or
+// [Group.EnterQuick] takes it, and Finish or [Future.Detach] releases it; methods
+// say so if they must be called in between.
 package p2p
 
 import (

@@ -29,7 +29,7 @@ func (g *Group) Exchange(ctx context.Context, kind call.Kind, send, recv *Messag
 		return f.Finish()
 	}
 	sent := 0
-	if send != nil && q.message(send) && g.members[send.Peer].stalled == 0 && q.Send(send.Peer, send.Tag, send.Buf.Bytes()) {
+	if send != nil && q.message(send) && q.Send(send.Peer, send.Tag, send.Buf.Bytes()) {
 		if sent, send = send.Buf.Len, nil; recv == nil {
 			q.Finish(sent)
 			return Status{}, nil

@@ -194,7 +194,7 @@ func (g *Group) peerGone(p *peer, cause error) {
 	} else {
 		g.left[p] = cause
 		for _, r := range g.live.all() {
-			if r.peer == p && (r.send || !r.arrivedWhole()) || r.anySource() && g.deserted() {
+			if r.peer == p && !r.arrivedWhole() || r.anySource() && g.deserted() {
 				g.strand(r, cause)
 			}
 		}

@@ -27,7 +27,7 @@ type frameKind uint8
 
 // The frames, and the fields that each uses beyond kind.
 const (
-	frameEager  frameKind = iota + 1 // a whole message: group, sig, seq, tag, payload
+	frameEager  frameKind = iota + 1 // a whole message: group, sig, seq, tag, payload; see also overdue
 	frameOffer                       // a message that waits for a grant: as eager, with size and no payload
 	frameGrant                       // asks for size bytes of a message as transfer id: as offer
 	frameCredit                      // returns size bytes of eager credit

@@ -127,6 +127,9 @@ func (p *peer) Land(transfer uint64, offset, nbytes int, form Form) (*Landing, e
 	var slot *stage.Slot
 	if r != nil && (form == AsFragments || form == AsBytes && r.Buf.OnGPU()) {
 		if slot = e.slot(&e.gpu.In); slot == nil {
+			if len(p.landings) == 0 { // others hold the slots, and its answers may be stuck behind this chunk
+				p.silence = 0
+			}
 			return nil, nil
 		}
 	}

@@ -164,7 +164,7 @@ func (g *Group) onOldProbe(p *peer, h *Header) {
 // one of its messages, the peer's call was another.
 func (g *Group) onPast(p *peer, h *Header) {
 	for r := g.live.first; r != nil; r = r.next {
-		if r.peer == p && !r.user && r.Seq == h.seq && !r.ending && (r.send || !r.arrivedWhole()) {
+		if r.peer == p && !r.user && r.Seq == h.seq && !r.ending && !r.arrivedWhole() {
 			g.mismatchLongAgo(p, h)
 			return
 		}

@@ -89,6 +89,8 @@ type Piece struct {
 	Streamed bool
 	// Left is the Link's own count of undelivered bytes.
 	Left int
+	// Stored counts the bytes that the peer has acknowledged, on a Link that does so.
+	Stored int
 
 	revoked atomic.Bool
 	req     *Request // nil once the Request no longer waits for the Piece

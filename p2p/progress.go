@@ -286,15 +286,13 @@ func (e *Engine) serve() {
 		if (moved || e.busy()) && wait.pause(e, moved, backgroundPatience) {
 			continue
 		}
-		if e.park() {
-			wait.rounds = max(wait.rounds, 1) // a wake-up that moves nothing earns no new spin
-		}
+		e.park()
 		e.sweepDue.Store(true)
 	}
 }
 
 // park sleeps until a link has news, a caller kicks or the next tick is due.
-func (e *Engine) park() bool {
+func (e *Engine) park() {
 	ready := e.finished.Len() > 0
 	for _, p := range e.linked {
 		ready = ready || !p.link.Watch(e.watcher)
@@ -313,5 +311,4 @@ func (e *Engine) park() bool {
 	}
 	e.mu.Lock()
 	e.parked = false
-	return !ready
 }

@@ -68,11 +68,9 @@ func (q *Quick) Begin(sig *call.Signature) uint32 {
 // Send sends data, or reports false.
 func (q *Quick) Send(to, tag int, data []byte) bool {
 	h, p := &q.header, q.group.members[to].peer
-	credit, cost := &p.credit[class(h.user())], len(data)+eagerOverhead
-	if p.link == nil || *credit < cost || q.group.err != nil {
+	if p.link == nil || q.group.err != nil || !p.spend(h.user(), len(data)) {
 		return false
 	}
-	*credit -= cost
 	h.tag, h.size = uint32(tag), uint64(len(data))
 	p.link.Send(h, data)
 	if p.link.Flush(); p.link.Busy() {
@@ -134,7 +132,9 @@ func (q *Quick) poll() {
 		case i == 0 && sharesProcessor():
 			return
 		case e.cfg.Crowded && (!p.inStep || len(q.buf) > briefBytes || i >= 2*briefPolls):
-			q.clock()
+			if q.clock(); i%4 == 3 && e.now()-q.began > callerPatience {
+				return // each yield can cost a whole time slice
+			}
 			sock.Yield()
 		case i >= briefPolls:
 			q.clock()

@@ -66,7 +66,13 @@ type Request struct {
 
 func (r *Request) anySource() bool { return r.user && r.peer == nil }
 
-func (r *Request) arrivedWhole() bool { return r.matched && r.arrived == r.size }
+// arrivedWhole reports whether the receiver has all bytes, so that the peer is no longer needed.
+func (r *Request) arrivedWhole() bool {
+	if r.send {
+		return r.storedWhole()
+	}
+	return r.matched && r.arrived == r.size
+}
 
 // begin makes r live, and reports whether it may go ahead.
 func (g *Group) begin(r *Request, p *peer) bool {

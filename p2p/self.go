@@ -13,6 +13,7 @@ type selfLink struct {
 	reading fifo.Queue[gpuRead]
 	buffers bufferPool
 	current frame
+	starved bool // the next piece waits for a staging slot
 	bytes   int64
 }
 
@@ -69,7 +70,7 @@ func (l *selfLink) Poll(s Sink, _ bool) (moved bool, err error) {
 		size = min(size, hostPiece)
 	}
 	landing, err := s.Land(p.Transfer, p.Offset+done, size, form)
-	if landing == nil {
+	if l.starved = landing == nil; l.starved {
 		return moved, err
 	}
 	if form == AsGPUBlock {
@@ -86,7 +87,9 @@ func (l *selfLink) Poll(s Sink, _ bool) (moved bool, err error) {
 
 func (l *selfLink) Busy() bool { return l.frames.Len()+l.pieces.Len()+l.reading.Len() > 0 }
 
-func (l *selfLink) Watch(*sock.Watcher) bool { return l.frames.Len()+l.pieces.Len() == 0 }
+func (l *selfLink) Watch(*sock.Watcher) bool {
+	return l.frames.Len() == 0 && (l.pieces.Len() == 0 || l.starved)
+}
 
 func (l *selfLink) Stats() LinkStats {
 	return LinkStats{Transport: "self", Sent: l.bytes, Received: l.bytes}

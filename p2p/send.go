@@ -50,11 +50,12 @@ func (g *Group) Send(r *Request) {
 // retrySend tries again to announce r, keeping the Sends to one peer in order.
 func (r *Request) retrySend() bool {
 	e, m := r.group.e, &r.group.members[r.Peer]
-	if r.user && m.blocked == e.retries {
+	ordered := r.user && r.staging // an overdue message's offer has kept its place
+	if ordered && m.blocked == e.retries {
 		return false
 	}
 	if !r.announce() {
-		if r.user {
+		if ordered {
 			m.blocked = e.retries
 		}
 		return false
@@ -111,14 +112,11 @@ func (p *peer) collectCredit(user bool, nbytes int) {
 }
 
 func (r *Request) takeCredit() bool {
-	p, c, cost := r.peer, class(r.user), r.size+eagerOverhead
+	p := r.peer
 	// Between GPUs of one host, a grant is cheaper than the detour through host memory.
-	if r.size > p.e.cfg.EagerLimit || p.credit[c] < cost || r.Buf.OnGPU() && p.nearby && !r.user {
-		return false
-	}
-	p.credit[c] -= cost
-	r.eager = true
-	return true
+	direct := r.Buf.OnGPU() && p.nearby && !r.user
+	r.eager = r.size <= p.e.cfg.EagerLimit && !direct && p.spend(r.user, r.size)
+	return r.eager
 }
 
 func (r *Request) sendEager() bool {
@@ -283,6 +281,17 @@ func (pc *Piece) gpuDone() {
 }
 
 func (pc *Piece) lent() bool { return !pc.Private && pc.Data.OnGPU() }
+
+// storedWhole reports whether the peer has all of a send, though the link may still hold some.
+func (r *Request) storedWhole() bool {
+	stored := r.moved
+	for _, pc := range r.peer.pieces {
+		if pc.req == r {
+			stored += pc.Stored
+		}
+	}
+	return r.matched && stored == r.size
+}
 
 // Delivered implements Sink.
 func (p *peer) Delivered(pc *Piece) {

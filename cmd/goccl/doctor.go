@@ -111,7 +111,7 @@ func (c *checkup) checkSettings() comm.Config {
 
 func (c *checkup) checkDescriptors(cfg comm.Config) {
 	// Join checks a job's exact need. These are for a job of moderate size.
-	const reserve, peers = 32, 64
+	const reserve, peers = 64, 64
 	perPeer := uint64(1 + setting.DefaultConns)
 	if cfg.Conns > 0 {
 		perPeer = uint64(1 + cfg.Conns)

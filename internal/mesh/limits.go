@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+
+	"github.com/goccl/goccl/net/tcpx"
 )
 
 // checkDescriptors refuses a job in which this rank could run out of descriptors.
@@ -22,12 +24,14 @@ func (m *Mesh) checkDescriptors() error {
 // descriptors returns how many a rank needs once it is linked to all others.
 func (m *Mesh) descriptors() int {
 	need := 32 // listeners, pollers, connections in the making and the program's own
+	lanes := 0
 	for rank := range m.cards {
 		if m.nearby(rank) {
 			need++
 		} else if rank != m.cfg.Rank {
-			need += 1 + m.cfg.Conns
+			need++
+			lanes += m.cfg.Conns
 		}
 	}
-	return need
+	return need + lanes + 2*min(lanes, tcpx.MaxSplicers)
 }

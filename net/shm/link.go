@@ -58,6 +58,7 @@ type Link struct {
 	in      reader
 	header  p2p.Header
 	hungUp  error
+	starved bool // the next cell waits for a staging slot
 
 	backlog fifo.Queue[message] // found the ring full
 	pieces  fifo.Queue[*p2p.Piece]
@@ -178,7 +179,8 @@ func (l *Link) Poll(s p2p.Sink, thorough bool) (moved bool, err error) {
 		if taken == cells || taken > 0 && !thorough && k != kindGPULoan {
 			return true, nil
 		}
-		if ok, err := l.onCell(s, c, k, body); !ok || err != nil {
+		ok, err := l.onCell(s, c, k, body)
+		if l.starved = !ok; !ok || err != nil {
 			return moved, err
 		}
 		if moved = true; l.in.skip(body) {
@@ -239,7 +241,7 @@ func (l *Link) Watch(w *sock.Watcher) bool {
 	l.in.asleep.Store(1)
 	w.Add(l.socket, true, false)
 	// The peer looks at the flag after each step, so whatever it did earlier shows now.
-	if l.in.ready() {
+	if l.in.ready() && !l.starved {
 		return false
 	}
 	if l.backlog.Len() == 0 && (l.pieces.Len() == 0 || l.loans.open == maxLoans) {

@@ -107,14 +107,15 @@ func (n *Network) scratch() []byte {
 // socket buffers, and are copied out again fastest while they are still in cache.
 func (n *Network) localFlight() int { return max(2+2*n.cfg.Workers, 8) * maxChunk }
 
-// maxSplicers bounds the pipes, which cost two descriptors each and count towards a limit per user.
-const maxSplicers = 16
+// MaxSplicers bounds the pipes, which cost two descriptors each and count towards a
+// limit per user. Failed attempts count too, so that they stop.
+const MaxSplicers = 16
 
 // splicerFor returns the lane's Splicer. It returns nil if there is none to be had,
 // and then the lane copies. Only the library's own staging memory may be spliced,
 // since a socket can refer to it for longer than a call lasts.
 func (n *Network) splicerFor(ln *lane) *sock.Splicer {
-	if ln.tx.splicer == nil && n.splicers < maxSplicers {
+	if ln.tx.splicer == nil && n.splicers < MaxSplicers {
 		n.splicers++
 		var err error
 		if ln.tx.splicer, err = sock.NewSplicer(maxChunk); err != nil {

@@ -201,6 +201,12 @@ func (l *Link) onAck(s p2p.Sink, ln *lane, position int64) error {
 	if position < ln.tx.acked || position > ln.tx.position || ln.buried {
 		return errors.New("it acknowledged bytes that were not sent")
 	}
+	for i := ln.tx.retired; i != ln.tx.queued.Load(); i++ {
+		// A devmem chunk is held beyond this, until the kernel has let go of it.
+		if out := &ln.tx.ring[i%window]; ln.tx.acked < out.end && out.end <= position {
+			out.piece.Stored += out.data.Len
+		}
+	}
 	ln.tx.acked = position
 	l.retireOutgoing(s, ln)
 	return nil

@@ -141,6 +141,28 @@ func TestAStreamsWorkComesFirst(t *testing.T) {
 	})
 }
 
+// A Send that gets its credit late takes the only slot, while a later one waits for its stream.
+func TestALateSendDoesNotKeepTheOnlySlot(t *testing.T) {
+	const earlier = 15 // use up the credit
+	hostOnly(t)
+	p := setup{ranks: 2, memory: onGPU, config: comm.Config{PinnedBytes: 4 << 20}}.join(t).pair(t)
+	data, stream := noise(1, eagerLimit), p.from.fake().NewStream()
+	for range earlier {
+		require.NoError(t, p.startSend(data, 0).Wait())
+	}
+	late := p.startSend(data, 1)
+	stream.Enqueue(func() {})
+	gated := comm.StartSend(p.ctx, p.from.Comm, p.from.fake().OnStream(p.from.put(data), stream), 1, 2)
+	for range earlier {
+		p.expectTag(data, 0)
+	}
+	over(t, late)
+	stream.Run()
+	p.expectTag(data, 1)
+	p.expectTag(data, 2)
+	require.NoError(t, comm.WaitAll(late, gated))
+}
+
 // The last Send finds no credit, and gets some while its Recv waits for a stream.
 func TestABusyStreamDoesNotHoldUpASmallSend(t *testing.T) {
 	eachFakePath(t, 2, func(t *testing.T, j *job) {
