@@ -30,7 +30,7 @@ type placement struct {
 }
 
 func hostSuite(t *tools) suite {
-	s := suite{passes: 3, rounds: 3, roundTime: 10 * time.Millisecond, dropAbove: 2.5}
+	s := suite{passes: 9, rounds: 3, roundTime: 10 * time.Millisecond, dropAbove: 2.5}
 	for _, r := range []struct {
 		op, title      string
 		ranks          int

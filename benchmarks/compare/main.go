@@ -53,7 +53,7 @@ func parseOptions(args []string) (o options, err error) {
 	flags.StringSliceVar(&o.contestants, "only", nil, "only contestants whose names match one of these patterns, such as 'goccl*,openmpi'")
 	sizes := flags.StringSlice("sizes", nil, "these sizes instead, such as 8,64K,16M")
 	flags.StringVar(&o.earlier, "settings", "", "skip the trial, and take the peers' settings from this earlier JSON result")
-	flags.IntVar(&o.passes, "passes", 0, "turns for each contestant (host 3, gpu 2)")
+	flags.IntVar(&o.passes, "passes", 0, "turns for each contestant (host 9, gpu 2)")
 	flags.IntVar(&o.rounds, "rounds", 0, "rounds in each turn (host 3, gpu 4)")
 	flags.DurationVar(&o.timeout, "timeout", time.Hour, "stop after this long, and report what was measured")
 	if err := flags.Parse(args); err != nil {
