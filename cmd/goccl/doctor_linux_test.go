@@ -56,11 +56,11 @@ func TestDoctorFailsOnWhatStopsJobs(t *testing.T) {
 }
 
 func TestDoctorNotesALowDescriptorLimit(t *testing.T) {
-	limited := exec.CommandContext(t.Context(), "sh", "-c", `ulimit -n 122 && exec "$0" doctor`, os.Args[0])
+	limited := exec.CommandContext(t.Context(), "sh", "-c", `ulimit -n 154 && exec "$0" doctor`, os.Args[0])
 	limited.Env = doctorIn(t, t.TempDir()).Env
 	stdout, stderr, status := outcome(t, limited)
 	assert.Zero(t, status, stderr)
-	assert.Regexp(t, `no +file descriptors +the limit of 122 is enough for 10 peers.*\n +fix: .*ulimit`, stdout)
+	assert.Regexp(t, `no +file descriptors +the limit of 154 is enough for 10 peers.*\n +fix: .*ulimit`, stdout)
 }
 
 func TestDoctorTriesTheGPU(t *testing.T) {
