@@ -5,6 +5,8 @@ RACE := $(shell [ "$$($(GO) env CGO_ENABLED)" = 1 ] && command -v "$$($(GO) env 
 TOOL_MODULES := internal/reduce/gen benchmarks/compare
 TAGS := gpu,devmem,chaos,long,launchers,install
 ROUNDS ?= 500
+# go-nvml calls deprecated functions, which fills a first build with warnings.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 .PHONY: build demo test test-long test-gpu test-devmem test-portable test-launchers test-install \
 	chaos lint generate compare compare-gpu dist clean
@@ -13,7 +15,7 @@ build:
 	$(GO) build -o bin/goccl ./cmd/goccl
 
 demo: build
-	bin/goccl bench all_reduce -np 4 -b 8 -e 32M -f 8
+	bin/goccl bench all_reduce -np 4 -b 8 -e 32M -f 8 --rounds 3 --round-time 20ms
 
 test:
 	$(GO) test $(RACE) ./...
