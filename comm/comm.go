@@ -79,7 +79,7 @@ func (c *Comm) Close() error {
 	if c == nil || c.group == nil || !c.group.Close() {
 		return nil
 	}
-	return c.wrap("Close", c.job.close())
+	return c.wrap("Close", c.job.mesh.Close())
 }
 
 // Split makes a Comm of the ranks that pass the same color, ordered by key and then

@@ -36,6 +36,7 @@ type Config struct {
 	Ports string
 	// Algorithm is "auto", "ring", "doubling", "direct", "tree" or "hierarchical".
 	// An operation that lacks the named algorithm chooses as under "auto".
+	// With Reproducible it must be "auto" or "direct".
 	Algorithm string
 	// Reproducible reduces in rank order, with narrow floats accumulated in
 	// float32 and rounded once, so that a result depends on the inputs alone.

@@ -23,7 +23,8 @@ var (
 	ErrClosed = fault.ErrClosed
 )
 
-// Error is the type of this package's errors, for errors.As.
+// Error is the type of this package's errors, for errors.As. Only a bad environment,
+// in [ConfigFromEnv] or [Init], gives a plain [ErrInvalid].
 type Error struct {
 	// Op is the call that failed, such as "AllReduce".
 	Op string

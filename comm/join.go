@@ -28,8 +28,6 @@ type job struct {
 	scratch   collectives.ScratchPool
 }
 
-func (j *job) close() error { return j.mesh.Close() }
-
 // Init joins the job that the environment describes: [ConfigFromEnv], then [Join].
 // Without a launcher the job has one rank.
 func Init(ctx context.Context) (*Comm, error) {

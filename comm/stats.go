@@ -39,7 +39,7 @@ type ConnStats struct {
 	DevmemSent, DevmemReceived int64
 	// DevmemTokens is how many received fragments have not gone back to the kernel yet.
 	DevmemTokens int64
-	// Dead is set once the connection has been given up.
+	// Dead is set from when the connection is given up until it is dialled again.
 	Dead bool
 }
 

@@ -136,7 +136,7 @@ func New(cfg Config) (*Engine, *Group, error) {
 		e.peers[rank].inStep = true
 	}
 	e.peers[cfg.Rank].attach(new(selfLink))
-	world := e.openGroup(worldID, ranks, nil)
+	world := e.openGroup(WorldID, ranks, nil)
 	engines.Add(1)
 	e.goroutines.Go(func() error {
 		e.background()

@@ -9,7 +9,8 @@ import (
 	"github.com/goccl/goccl/internal/fifo"
 )
 
-const worldID = 1
+// WorldID names the Group of all ranks.
+const WorldID = 1
 
 // A Group is an ordered set of ranks with a matching space and a fate of its own.
 // Frames can precede the call that makes a Group here, so one may exist unopened.

@@ -41,7 +41,6 @@ type GPU struct {
 // first hardware beneath it.
 type NIC struct {
 	Name     string
-	Index    int
 	Addrs    []netip.Prefix
 	NUMA     int
 	PCI      string

@@ -90,7 +90,7 @@ func (s sysfs) gpus() []GPU {
 
 func (s sysfs) nic(l link) NIC {
 	nic := NIC{
-		Name: l.Name, Index: l.Index, Addrs: l.addrs, MTU: l.MTU, NUMA: Unknown,
+		Name: l.Name, Addrs: l.addrs, MTU: l.MTU, NUMA: Unknown,
 		Loopback: l.Flags&net.FlagLoopback != 0,
 		Virtual:  true,
 	}

@@ -112,10 +112,8 @@ func openGPU(localRank int) (*cuda.Device, error) {
 func gpuName(gpu *cuda.Device) string {
 	pci := device.Of(gpu).Identity().PCI
 	if m, err := topology.Discover(); err == nil && nvml.Annotate(m) == nil {
-		for _, g := range m.GPUs {
-			if g.PCI == pci && g.Model != "" {
-				return g.Model
-			}
+		if g := m.GPU(pci); g != nil && g.Model != "" {
+			return g.Model
 		}
 	}
 	return "GPU " + pci

@@ -51,6 +51,9 @@ const (
 	Status
 )
 
+// ToolRank is the Hello.From of a tool, which is no rank.
+const ToolRank = -1
+
 // A Hello is what the dialler says about itself and its connection.
 type Hello struct {
 	Purpose Purpose

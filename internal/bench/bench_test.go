@@ -65,7 +65,7 @@ func TestEveryOperation(t *testing.T) {
 	}
 	for name, op := range operations {
 		opts := testOptions(name, 0, 20, 40_000)
-		opts.Root, opts.Offset = AllRoots, 1
+		opts.Root, opts.Offset = allRoots, 1
 		if op.start != nil {
 			opts.Group = 2
 		}

@@ -23,8 +23,8 @@ const (
 	Slowest
 )
 
-// AllRoots is the Options.Root that makes each rank the root in turn.
-const AllRoots = -1
+// allRoots is the Options.Root that makes each rank the root in turn.
+const allRoots = -1
 
 // Options say what to measure. Every rank must have the same.
 type Options struct {
@@ -88,7 +88,7 @@ func (o Options) Validate() error {
 
 func (o Options) validateFor(ranks int) error {
 	switch {
-	case o.Root < AllRoots || o.Root >= ranks:
+	case o.Root < allRoots || o.Root >= ranks:
 		return fmt.Errorf("the root is %d, and the ranks are 0 to %d", o.Root, ranks-1)
 	case o.operation().paired && ranks < 2:
 		return fmt.Errorf("%s needs at least 2 ranks", o.Operation)
@@ -123,7 +123,7 @@ func (o Options) points(ranks int) []point {
 	}
 	if !operation.rooted {
 		firstRoot, lastRoot = -1, -1
-	} else if o.Root == AllRoots {
+	} else if o.Root == allRoots {
 		firstRoot, lastRoot = 0, ranks-1
 	}
 	var points []point

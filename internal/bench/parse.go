@@ -75,7 +75,7 @@ func ParseOps(list string) ([]elem.Op, error) {
 // ParseRoot reads "all" or a rank.
 func ParseRoot(text string) (int, error) {
 	if strings.EqualFold(text, everything) {
-		return AllRoots, nil
+		return allRoots, nil
 	}
 	root, err := strconv.Atoi(text)
 	if err != nil || root < 0 {

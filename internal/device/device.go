@@ -111,7 +111,7 @@ type Ticket uint64
 // A Queue runs work on the GPU in batches. Nothing is ordered, within a batch or
 // between batches: whoever needs a result waits for its Ticket first. One
 // goroutine at a time may use a Queue, from any thread. No method waits for the
-// GPU, and none allocates in a steady state: work that does not fit in the
+// GPU, except one that fails, and none allocates in a steady state: work that does not fit in the
 // descriptor ring is held back and submitted by later calls of Poll.
 type Queue interface {
 	// Move adds to the open batch and returns that batch's Ticket.

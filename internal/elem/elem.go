@@ -25,9 +25,6 @@ const (
 	F8E5M2
 )
 
-// MaxSize is the size in bytes of the widest Type.
-const MaxSize = 8
-
 var types = [...]struct {
 	name string
 	size int

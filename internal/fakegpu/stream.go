@@ -45,9 +45,6 @@ func (g *GPU) OnStream(b mem.Buffer, s *Stream) mem.Buffer {
 	return mem.Buffer(span.Hide(v))
 }
 
-// Handle returns what device.Context.Record takes.
-func (s *Stream) Handle() uintptr { return s.handle }
-
 // Enqueue adds f to the Stream's work.
 func (s *Stream) Enqueue(f func()) {
 	s.mu.Lock()

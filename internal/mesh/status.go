@@ -15,7 +15,7 @@ import (
 // answer tells a tool what this rank is doing, or another rank what time it is.
 func (m *Mesh) answer(ctx context.Context, conn net.Conn, h auth.Hello) {
 	defer m.attend(ctx, conn)()
-	if h.From == status.ToolRank {
+	if h.From == auth.ToolRank {
 		_ = status.Answer(conn, m.state()) // the tool reports an answer that it does not get
 	} else {
 		m.tellTime(conn)

@@ -135,7 +135,7 @@ func (l *leader) serve(listener net.Listener) (stop func() error) {
 	server := &auth.Server{
 		Credentials: l.cfg.Credentials,
 		Accept: func(h auth.Hello) bool {
-			return h.To == 0 && h.From >= toolRank && (h.Purpose == auth.Roster || h.Purpose == auth.Gossip)
+			return h.To == 0 && h.From >= auth.ToolRank && (h.Purpose == auth.Roster || h.Purpose == auth.Gossip)
 		},
 		Handle:   l.handle,
 		Rejected: l.rejected,
@@ -227,9 +227,9 @@ func (l *leader) handle(ctx context.Context, conn net.Conn, hello auth.Hello) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	switch {
-	case hello.From == toolRank && l.table.decided.Err() != nil:
+	case hello.From == auth.ToolRank && l.table.decided.Err() != nil:
 		reply(conn, l.table.outcome.frameFor(conn))
-	case hello.From == toolRank:
+	case hello.From == auth.ToolRank:
 		reply(conn, l.table.missing(0).frame(kindMissing))
 	case hello.Token != l.token: // not our own findRival
 		l.receive(&guest{

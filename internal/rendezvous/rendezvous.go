@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// MaxSize is the most ranks that a job can have.
-	MaxSize = 1 << 16
+	// maxSize bounds the ranks that a message may name. A job's own limit is lower.
+	maxSize = 1 << 16
 
 	maxCardBytes = 128
 )
@@ -115,8 +115,8 @@ func Join(ctx context.Context, cfg Config) (*Job, error) {
 
 func (cfg Config) validate() error {
 	switch {
-	case cfg.Size < 1 || cfg.Size > MaxSize:
-		return fault.Invalidf("size %d is not within 1 to %d", cfg.Size, MaxSize)
+	case cfg.Size < 1 || cfg.Size > maxSize:
+		return fault.Invalidf("size %d is not within 1 to %d", cfg.Size, maxSize)
 	case cfg.Rank < 0 || cfg.Rank >= cfg.Size:
 		return fault.Invalidf("rank %d is not within 0 to %d", cfg.Rank, cfg.Size-1)
 	case cfg.Timeout <= 0:
@@ -155,7 +155,7 @@ func Fetch(ctx context.Context, seed string, creds auth.Credentials) (Roster, er
 }
 
 func fetch(ctx context.Context, seed seed, creds auth.Credentials) (Roster, error) {
-	conn, err := seed.dial(ctx, creds, auth.Hello{Purpose: auth.Roster, From: toolRank})
+	conn, err := seed.dial(ctx, creds, auth.Hello{Purpose: auth.Roster, From: auth.ToolRank})
 	if err != nil {
 		return Roster{}, err
 	}

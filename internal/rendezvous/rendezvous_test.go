@@ -349,7 +349,7 @@ func TestBadConfig(t *testing.T) {
 	seed := freeSeed(t)
 	for want, change := range map[string]func(*Config){
 		"size 0":       func(c *Config) { c.Size = 0 },
-		"size 65537":   func(c *Config) { c.Size = MaxSize + 1 },
+		"size 65537":   func(c *Config) { c.Size = maxSize + 1 },
 		"rank 2":       func(c *Config) { c.Rank = 2 },
 		"rank -1":      func(c *Config) { c.Rank = -1 },
 		"timeout":      func(c *Config) { c.Timeout = 0 },

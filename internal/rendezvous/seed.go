@@ -40,7 +40,7 @@ func parseSeed(text string, resolve Resolver) (seed, error) {
 	host, portText, splitErr := net.SplitHostPort(text)
 	port, portErr := strconv.ParseUint(portText, 10, 16)
 	if splitErr != nil || portErr != nil || host == "" || port == 0 {
-		return seed{}, fault.Invalidf("seed %q: want rank 0's host:port, such as node1:29500 or [fd00::1]:29500", text)
+		return seed{}, fault.Invalidf("seed %q: want rank 0's host:port, such as node1:21000 or [fd00::1]:21000", text)
 	}
 	s := seed{host: host, port: uint16(port), resolve: resolve}
 	if ip, err := netip.ParseAddr(host); err == nil {

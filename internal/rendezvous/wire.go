@@ -37,10 +37,8 @@ const (
 const (
 	frameHeaderBytes = 5
 	maxClaimBytes    = 16 << 10
-	maxRosterBytes   = 16 << 20 // holds MaxSize listings
+	maxRosterBytes   = 16 << 20 // holds maxSize listings
 
-	// toolRank is the Hello.From of Fetch.
-	toolRank = -1
 )
 
 var errMalformed = errors.New("malformed rendezvous message")
@@ -81,7 +79,7 @@ func (c claim) encode() []byte {
 
 func decodeClaim(b []byte) (claim, error) {
 	d := decoder{rest: b}
-	c := claim{size: d.int(MaxSize)}
+	c := claim{size: d.int(maxSize)}
 	for d.more() {
 		c.settings = append(c.settings, Setting{string(d.string(maxClaimBytes)), string(d.string(maxClaimBytes))})
 	}
@@ -94,7 +92,7 @@ func (r report) frame(k kind) frame {
 
 func decodeReport(b []byte) (report, error) {
 	d := decoder{rest: b}
-	r := report{peer: d.int(MaxSize), text: string(d.string(maxRosterBytes))}
+	r := report{peer: d.int(maxSize), text: string(d.string(maxRosterBytes))}
 	return r, d.finish()
 }
 
@@ -122,7 +120,7 @@ func decodeSheet(b []byte) (sheet, error) {
 	var s sheet
 	copy(s.id[:], d.take(len(s.id)))
 	s.home = d.ip()
-	for d.more() && len(s.listings) < MaxSize {
+	for d.more() && len(s.listings) < maxSize {
 		s.listings = append(s.listings, d.listing())
 	}
 	return s, d.finish()

@@ -23,11 +23,11 @@ func Env(size int) (func(rank int) []string, error) {
 	secret := rand.Text()
 	return func(rank int) []string {
 		return []string{
-			"GOCCL_RANK=" + strconv.Itoa(rank),
-			"GOCCL_SIZE=" + strconv.Itoa(size),
-			"GOCCL_LOCAL_RANK=" + strconv.Itoa(rank),
-			"GOCCL_SEED=" + seed,
-			"GOCCL_JOB=" + job,
+			launcher.RankVar + "=" + strconv.Itoa(rank),
+			launcher.SizeVar + "=" + strconv.Itoa(size),
+			launcher.LocalRankVar + "=" + strconv.Itoa(rank),
+			launcher.SeedVar + "=" + seed,
+			launcher.JobVar + "=" + job,
 			"GOCCL_SECRET=" + secret,
 		}
 	}, nil
@@ -50,10 +50,5 @@ func checkFree(address string) error {
 	if err != nil {
 		return err
 	}
-	defer tcp.Close()
-	udp, err := net.ListenPacket("udp", address)
-	if err != nil {
-		return err
-	}
-	return udp.Close()
+	return tcp.Close()
 }

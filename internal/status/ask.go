@@ -17,9 +17,6 @@ import (
 	"github.com/goccl/goccl/internal/rendezvous"
 )
 
-// ToolRank is the Hello.From of those who ask.
-const ToolRank = -1
-
 // A Query names a job, by its seed, its ranks on this host, or both.
 type Query struct {
 	Seed, Job string
@@ -53,7 +50,7 @@ func Ask(ctx context.Context, q Query) (Report, error) {
 	for rank, addr := range directory.Addrs {
 		asks.Go(func() error {
 			r := &report.Ranks[rank]
-			hello := auth.Hello{Purpose: auth.Status, Roster: directory.Roster, From: ToolRank, To: rank}
+			hello := auth.Hello{Purpose: auth.Status, Roster: directory.Roster, From: auth.ToolRank, To: rank}
 			err := q.call(ctx, "tcp", addr.String(), creds, hello, func(conn io.Reader) (err error) {
 				r.State, err = readState(conn, len(report.Ranks))
 				return err
@@ -125,7 +122,7 @@ func (q Query) find(ctx context.Context) (Directory, error) {
 }
 
 func (q Query) askLocal(ctx context.Context, l Local) (d Directory, err error) {
-	hello := auth.Hello{Purpose: auth.Status, From: ToolRank, To: l.Rank}
+	hello := auth.Hello{Purpose: auth.Status, From: auth.ToolRank, To: l.Rank}
 	err = q.call(ctx, "unix", l.Socket(), LocalCredentials(q.Secret), hello, func(conn io.Reader) (err error) {
 		d, err = readDirectory(conn)
 		return err

@@ -12,10 +12,8 @@ import (
 
 	"github.com/goccl/goccl/internal/call"
 	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/p2p"
 )
-
-// worldID is the ID of the Comm that Join returns.
-const worldID = 1
 
 // String returns a table of the ranks, and who is holding up the rest.
 func (r Report) String() string {
@@ -46,7 +44,7 @@ func (r Rank) activities() (all []activity) {
 	}
 	for _, c := range r.Comms {
 		where := ""
-		if c.ID != worldID {
+		if c.ID != p2p.WorldID {
 			where = fmt.Sprintf(" on Comm %x (%s)", c.ID, fault.NameRanks(slices.Sorted(slices.Values(c.Ranks))))
 		}
 		if c.Failure != "" {

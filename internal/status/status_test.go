@@ -16,7 +16,7 @@ import (
 
 // in returns a rank of a job of four that has begun so many collectives.
 func in(begun uint32, calls ...Call) Rank {
-	return Rank{State: State{Comms: []Comm{{ID: worldID, Ranks: []int{0, 1, 2, 3}, Begun: begun, Calls: calls}}}}
+	return Rank{State: State{Comms: []Comm{{ID: p2p.WorldID, Ranks: []int{0, 1, 2, 3}, Begun: begun, Calls: calls}}}}
 }
 
 func barrier(number uint32) Rank {
