@@ -98,6 +98,22 @@ func (p *peer) keep(h *Header, payload []byte) *arrival {
 	return a
 }
 
+// meet returns the Request that waits for a collective's frame. If there is none
+// yet, it keeps the frame for it.
+func (g *Group) meet(p *peer, role role, h *Header, payload []byte) (*Request, error) {
+	k := key{int32(p.rank), h.seq, h.tag, role}
+	switch en := g.table.take(k); {
+	case en == nil:
+		g.table.add(k, &p.keep(h, payload).entry)
+		g.note(p, h.seq, h.sig)
+		return nil, nil
+	case en.req == nil:
+		return nil, errors.New("it sent or granted a message twice")
+	default:
+		return en.req, nil
+	}
+}
+
 // recycle frees an arrival whose accounts are settled.
 func (a *arrival) recycle() {
 	e := a.from.e

@@ -147,14 +147,9 @@ func (e *Engine) retryStalled() (moved bool) {
 	kept := 0
 	for i := 0; i < len(e.stalled); i++ {
 		r := e.stalled[i]
-		if !r.ending && r.retry() {
-			moved = true
-		} else if !r.ending {
-			e.stalled[kept] = r
-			kept++
-			continue
-		}
-		if r.ending && !e.gpu.Done(r.ticket) {
+		advanced := !r.ending && r.retry()
+		moved = moved || advanced
+		if r.ending && !e.gpu.Done(r.ticket) || !r.ending && !advanced {
 			e.stalled[kept] = r
 			kept++
 			continue

@@ -162,7 +162,7 @@ type backoff struct {
 func (b *backoff) pause(e *Engine, moved bool, patience time.Duration) bool {
 	// Reading the clock costs as much as a round, so the first rounds skip it.
 	const quickRounds = 64
-	yield, late := e.cfg.Crowded, false
+	late := false
 	if moved {
 		b.rounds = 0
 	} else if b.rounds++; b.rounds == 1 {
@@ -186,7 +186,7 @@ func (b *backoff) pause(e *Engine, moved bool, patience time.Duration) bool {
 	case moved:
 	case b.shared:
 		runtime.Gosched()
-	case yield:
+	case e.cfg.Crowded:
 		sock.Yield()
 	case late:
 		lost = yieldTime()

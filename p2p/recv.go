@@ -29,7 +29,7 @@ func (g *Group) Recv(r *Request) {
 		g.strand(r, g.left[p])
 	case r.size > g.e.cfg.EagerLimit:
 		r.matched = true
-		r.grant(r.Seq)
+		r.grant()
 	default:
 		r.entry.req = r
 		g.table.add(k, &r.entry)
@@ -105,17 +105,11 @@ func (p *peer) onMessage(h *Header, payload []byte) error {
 		g.arrivals.Push(p.keep(h, payload))
 		return nil
 	}
-	k := key{int32(p.rank), h.seq, h.tag, roleRecv}
-	switch en := g.table.take(k); {
-	case en == nil:
-		g.table.add(k, &p.keep(h, payload).entry)
-		g.note(p, h.seq, h.sig)
-	case en.req == nil:
-		return errors.New("it sent a message twice")
-	default:
-		en.req.match(p, h, payload)
+	r, err := g.meet(p, roleRecv, h, payload)
+	if r != nil {
+		r.match(p, h, payload)
 	}
-	return nil
+	return err
 }
 
 func (r *Request) matchArrival(a *arrival) {
@@ -174,7 +168,7 @@ func (r *Request) take(h *Header, payload []byte) bool {
 	p := r.peer
 	if h.kind == frameOffer {
 		p.release(h)
-		r.grant(h.seq)
+		r.grant()
 		return true
 	}
 	switch {
@@ -199,8 +193,8 @@ func (r *Request) take(h *Header, payload []byte) bool {
 }
 
 // grant asks the peer for the message as a bulk transfer.
-func (r *Request) grant(seq uint32) {
-	h := Header{kind: frameGrant, group: r.group.id, sig: r.Sig, seq: seq, tag: uint32(r.Tag), size: uint64(r.size)}
+func (r *Request) grant() {
+	h := Header{kind: frameGrant, group: r.group.id, sig: r.Sig, seq: r.Seq, tag: uint32(r.Tag), size: uint64(r.size)}
 	if r.user {
 		h.flags |= flagUser
 	}

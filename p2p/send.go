@@ -1,8 +1,6 @@
 package p2p
 
 import (
-	"errors"
-
 	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/span"
@@ -163,17 +161,11 @@ func (p *peer) onGrant(h *Header) error {
 		}
 		return nil
 	}
-	k := key{int32(p.rank), h.seq, h.tag, roleSend}
-	switch en := g.table.take(k); {
-	case en == nil:
-		g.table.add(k, &p.keep(h, nil).entry)
-		g.note(p, h.seq, h.sig)
-	case en.req == nil:
-		return errors.New("it granted a message twice")
-	default:
-		en.req.granted(h)
+	r, err := g.meet(p, roleSend, h, nil)
+	if r != nil {
+		r.granted(h)
 	}
-	return nil
+	return err
 }
 
 // granted starts the bulk transfer of r.
