@@ -7,6 +7,9 @@ TAGS := gpu,devmem,chaos,long,launchers,install
 ROUNDS ?= 500
 # go-nvml calls deprecated functions, which fills a first build with warnings.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+# The linter caches findings by content but with absolute paths. With a shared cache it would look for //nolint
+# comments in whichever checkout it saw first, and fail once that one is gone.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 
 .PHONY: build demo test test-long test-gpu test-devmem test-portable test-launchers test-install \
 	chaos lint generate compare compare-gpu dist clean
