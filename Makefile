@@ -3,7 +3,7 @@ GO ?= go
 RACE := $(shell [ "$$($(GO) env CGO_ENABLED)" = 1 ] && command -v "$$($(GO) env CC)" >/dev/null && echo -race)
 # Modules of their own, so that programs which use goccl do not inherit their dependencies.
 TOOL_MODULES := internal/reduce/gen benchmarks/compare
-TAGS := gpu,devmem,chaos,long,launchers,install
+TAGS := gpu,devmem,chaos,long,launchers,install,perfetto
 ROUNDS ?= 500
 # go-nvml calls deprecated functions, which fills a first build with warnings.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
@@ -12,7 +12,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 
 .PHONY: build demo test test-long test-gpu test-devmem test-portable test-launchers test-install \
-	chaos lint generate compare compare-gpu dist clean
+	test-perfetto chaos lint generate compare compare-gpu dist clean
 
 build:
 	$(GO) build -o bin/goccl ./cmd/goccl
@@ -43,6 +43,9 @@ test-launchers:
 
 test-install:
 	$(GO) test -tags install -count 1 ./internal/e2e/install
+
+test-perfetto:
+	internal/e2e/observe/test-perfetto.sh
 
 chaos:
 	$(GO) test -tags chaos -count 1 -timeout 30m -v ./internal/e2e/chaos -rounds $(ROUNDS) $(ARGS)

@@ -28,7 +28,7 @@ func (m *Mesh) openTrace() error {
 	if cfg.Trace == "" {
 		return nil
 	}
-	tracer, err := trace.Open(cfg.Trace, cfg.Rank, cfg.Timeout, cfg.Logger)
+	tracer, err := trace.Open(cfg.Trace, cfg.Rank, cfg.Size, cfg.Timeout, cfg.Logger)
 	if err != nil {
 		return fault.Invalidf("cannot write the trace (GOCCL_TRACE): %w", err)
 	}

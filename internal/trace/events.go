@@ -20,10 +20,10 @@ const (
 // process, and its rows are threads: the format cannot show calls that overlap on
 // one thread, so such calls go on further rows.
 type track struct {
-	rank   int
-	origin time.Time
-	rows   []time.Duration // when each row's last call ended
-	lines  []byte
+	rank, size int
+	origin     time.Time
+	rows       []time.Duration // when each row's last call ended
+	lines      []byte
 }
 
 // pid avoids 0, which viewers take for the kernel's idle task.
@@ -35,8 +35,9 @@ func (t *track) tid(row int) int { return t.pid()*10*maxRows + row }
 func (t *track) printf(format string, args ...any) { t.lines = fmt.Appendf(t.lines, format, args...) }
 
 func (t *track) introduce(host string, uncertainty time.Duration) {
+	digits := len(strconv.Itoa(t.size - 1)) // Perfetto sorts the names as text
 	t.printf(`,{"ph":"M","name":"process_name","pid":%d,"args":{"name":%s,"clock_uncertainty_us":%s}}`+"\n",
-		t.pid(), quote(fmt.Sprintf("rank %d (%s)", t.rank, host)), appendMicros(nil, uncertainty))
+		t.pid(), quote(fmt.Sprintf("rank %0*d (%s)", digits, t.rank, host)), appendMicros(nil, uncertainty))
 	t.printf(`,{"ph":"M","name":"process_sort_index","pid":%d,"args":{"sort_index":%d}}`+"\n", t.pid(), t.rank)
 	t.addRow("calls")
 }

@@ -55,6 +55,9 @@ func (f *file) claim(giveUp <-chan struct{}, run string) error {
 		if err := f.checkHeader(); !errors.Is(err, errReplaced) {
 			return err
 		}
+		if err := f.Truncate(0); err != nil {
+			return err
+		}
 		return f.endWith(0, f.header)
 	})
 }
@@ -94,12 +97,14 @@ func (f *file) append(lines []byte) error {
 	})
 }
 
+// endWith writes before it truncates, so that a kill between the two leaves the
+// closing bracket, without which Perfetto refuses the file.
 func (f *file) endWith(offset int64, lines []byte) error {
-	if err := f.Truncate(offset); err != nil {
+	n, err := f.WriteAt(append(lines, ']'), offset)
+	if err != nil {
 		return err
 	}
-	_, err := f.WriteAt(append(lines, ']'), offset)
-	return err
+	return f.Truncate(offset + int64(n))
 }
 
 func (f *file) locked(giveUp <-chan struct{}, do func() error) error {

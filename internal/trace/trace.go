@@ -41,12 +41,12 @@ type Tracer struct {
 
 // Open checks that path can be written, and leaves its contents alone until Start.
 // patience bounds each wait for another rank that is writing.
-func Open(path string, rank int, patience time.Duration, log *slog.Logger) (*Tracer, error) {
+func Open(path string, rank, size int, patience time.Duration, log *slog.Logger) (*Tracer, error) {
 	f, err := openFile(path, patience)
 	if err != nil {
 		return nil, err
 	}
-	return &Tracer{file: f, log: log, track: track{rank: rank}, urge: make(chan struct{}, 1), closed: make(chan struct{})}, nil
+	return &Tracer{file: f, log: log, track: track{rank: rank, size: size}, urge: make(chan struct{}, 1), closed: make(chan struct{})}, nil
 }
 
 // Start begins to write. Ranks that give the same run share the file, and the first

@@ -32,7 +32,7 @@ type rig struct {
 func newRig(t *testing.T) *rig { return &rig{T: t, path: filepath.Join(t.TempDir(), "trace.json")} }
 
 func (r *rig) open(rank int) *Tracer {
-	tracer, err := Open(r.path, rank, 50*time.Millisecond, slog.New(slog.NewTextHandler(&r.log, nil)))
+	tracer, err := Open(r.path, rank, 11, 50*time.Millisecond, slog.New(slog.NewTextHandler(&r.log, nil)))
 	require.NoError(r, err)
 	return tracer
 }
@@ -72,6 +72,15 @@ func TestDropsAreCounted(t *testing.T) {
 	assert.Equal(t, maxRows, shown)
 	assert.Equal(t, maxPending+5, shown+dropped)
 	assert.Contains(t, r.log.String(), "dropped=64541")
+}
+
+func TestNamesSortInRankOrder(t *testing.T) {
+	r := newRig(t)
+	require.NoError(t, errors.Join(r.start(r.open(2)).Close(), r.start(r.open(10)).Close()))
+	text, err := os.ReadFile(r.path)
+	require.NoError(t, err)
+	assert.Contains(t, string(text), `"rank 02 (`)
+	assert.Contains(t, string(text), `"rank 10 (`)
 }
 
 func TestATornLineIsRepaired(t *testing.T) {
