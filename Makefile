@@ -22,7 +22,7 @@ demo: build
 
 test:
 	$(GO) test $(RACE) ./...
-	$(GO) test ./collectives/... # under the race detector the proof stops at 9 ranks
+	$(GO) test ./internal/collectives/... # under the race detector the proof stops at 9 ranks
 
 test-long:
 	$(GO) test -tags long -timeout 30m ./...
@@ -32,7 +32,7 @@ test-gpu:
 	$(GO) test -tags gpu -p 1 ./cuda/... ./examples/gpu ./internal/e2e/ops
 
 test-devmem:
-	CGO_ENABLED=0 $(GO) test -tags devmem -p 1 -exec $(CURDIR)/internal/devmemrig/run ./net/tcpx/devmem ./internal/e2e/devmem
+	CGO_ENABLED=0 $(GO) test -tags devmem -p 1 -exec $(CURDIR)/internal/devmemrig/run ./internal/net/tcpx/devmem ./internal/e2e/devmem
 
 test-portable:
 	$(GO) test -tags noasm ./internal/reduce

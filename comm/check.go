@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/goccl/goccl/collectives"
 	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/collectives"
 	"github.com/goccl/goccl/internal/elem"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/span"

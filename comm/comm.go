@@ -23,10 +23,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/goccl/goccl/collectives"
 	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/collectives"
 	"github.com/goccl/goccl/internal/fault"
-	"github.com/goccl/goccl/p2p"
+	"github.com/goccl/goccl/internal/p2p"
 )
 
 // A Comm is an ordered group of ranks. Comms made from one another share their connections.

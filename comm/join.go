@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/goccl/goccl/collectives"
 	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/collectives"
 	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/mesh"

@@ -14,8 +14,8 @@ import (
 	"github.com/goccl/goccl/internal/bench"
 	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/spawn"
-	"github.com/goccl/goccl/topology"
-	"github.com/goccl/goccl/topology/nvml"
+	"github.com/goccl/goccl/internal/topology"
+	"github.com/goccl/goccl/internal/topology/nvml"
 )
 
 func benchCommand(ctx context.Context, args []string) error {

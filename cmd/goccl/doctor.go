@@ -15,10 +15,10 @@ import (
 	"github.com/goccl/goccl/cuda"
 	"github.com/goccl/goccl/internal/auth"
 	"github.com/goccl/goccl/internal/device"
+	"github.com/goccl/goccl/internal/net/tcpx/devmem"
 	"github.com/goccl/goccl/internal/setting"
+	"github.com/goccl/goccl/internal/topology"
 	"github.com/goccl/goccl/mem"
-	"github.com/goccl/goccl/net/tcpx/devmem"
-	"github.com/goccl/goccl/topology"
 )
 
 const doctorDescription = `Checks what this machine can do, and prints the fix for what it cannot. It reads

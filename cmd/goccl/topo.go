@@ -12,8 +12,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/goccl/goccl/internal/setting"
-	"github.com/goccl/goccl/topology"
-	"github.com/goccl/goccl/topology/nvml"
+	"github.com/goccl/goccl/internal/topology"
+	"github.com/goccl/goccl/internal/topology/nvml"
 )
 
 const topoDescription = `Shows this machine's NUMA nodes, GPUs and NICs, and how a rank on each GPU

@@ -69,6 +69,17 @@ func TestTheAPIIsAsListed(t *testing.T) {
 	}
 }
 
+func TestNoOtherPackageCanBeImported(t *testing.T) {
+	list := exec.CommandContext(t.Context(), "go", "list", "-f", `{{if ne .Name "main"}}{{.ImportPath}}{{end}}`, module+"...")
+	list.Stderr = t.Output()
+	out, err := list.Output()
+	require.NoError(t, err)
+	_, err = os.ReadDir("../..") // so that go test forgets its cached result when a folder is added
+	require.NoError(t, err)
+	importable := slices.DeleteFunc(strings.Fields(string(out)), func(path string) bool { return strings.Contains(path, "/internal/") })
+	assert.ElementsMatch(t, promised, importable)
+}
+
 func featuresOf(t *testing.T, source string) []string {
 	files := token.NewFileSet()
 	file, err := parser.ParseFile(files, "p.go", "package p;"+source, 0)

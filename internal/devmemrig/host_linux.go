@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goccl/goccl/net/tcpx/devmem"
+	"github.com/goccl/goccl/internal/net/tcpx/devmem"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )

@@ -15,12 +15,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/goccl/goccl/collectives"
 	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/collectives"
 	"github.com/goccl/goccl/internal/elem"
+	"github.com/goccl/goccl/internal/p2p"
 	"github.com/goccl/goccl/internal/sock"
 	"github.com/goccl/goccl/internal/span"
-	"github.com/goccl/goccl/p2p"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/internal/auth"
-	"github.com/goccl/goccl/net/shm"
-	"github.com/goccl/goccl/net/tcpx"
-	"github.com/goccl/goccl/p2p"
+	"github.com/goccl/goccl/internal/net/shm"
+	"github.com/goccl/goccl/internal/net/tcpx"
+	"github.com/goccl/goccl/internal/p2p"
 )
 
 // Either rank of a pair may dial. After the handshake the listener answers with a

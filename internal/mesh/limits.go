@@ -5,7 +5,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/goccl/goccl/net/tcpx"
+	"github.com/goccl/goccl/internal/net/tcpx"
 )
 
 // checkDescriptors refuses a job in which this rank could run out of descriptors.

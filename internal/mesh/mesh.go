@@ -18,13 +18,13 @@ import (
 	"github.com/goccl/goccl/internal/auth"
 	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/net/shm"
+	"github.com/goccl/goccl/internal/net/tcpx"
+	"github.com/goccl/goccl/internal/p2p"
 	"github.com/goccl/goccl/internal/rendezvous"
 	"github.com/goccl/goccl/internal/stage"
+	"github.com/goccl/goccl/internal/topology"
 	"github.com/goccl/goccl/internal/tuning"
-	"github.com/goccl/goccl/net/shm"
-	"github.com/goccl/goccl/net/tcpx"
-	"github.com/goccl/goccl/p2p"
-	"github.com/goccl/goccl/topology"
 )
 
 const (

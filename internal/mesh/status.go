@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/internal/auth"
+	"github.com/goccl/goccl/internal/p2p"
 	"github.com/goccl/goccl/internal/status"
-	"github.com/goccl/goccl/p2p"
 )
 
 // answer tells a tool what this rank is doing, or another rank what time it is.

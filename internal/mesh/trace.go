@@ -11,8 +11,8 @@ import (
 
 	"github.com/goccl/goccl/internal/auth"
 	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/p2p"
 	"github.com/goccl/goccl/internal/trace"
-	"github.com/goccl/goccl/p2p"
 )
 
 // tracing is the zero value when it is off.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/goccl/goccl/internal/fault"
-	"github.com/goccl/goccl/topology"
+	"github.com/goccl/goccl/internal/topology"
 )
 
 // The variables' names.

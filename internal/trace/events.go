@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/goccl/goccl/p2p"
+	"github.com/goccl/goccl/internal/p2p"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/goccl/goccl/p2p"
+	"github.com/goccl/goccl/internal/p2p"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/internal/fakegpu"
+	"github.com/goccl/goccl/internal/net/tcpx/devmem"
 	"github.com/goccl/goccl/internal/netns"
-	"github.com/goccl/goccl/net/tcpx/devmem"
 )
 
 func TestRequireFailsWithTheReason(t *testing.T) {

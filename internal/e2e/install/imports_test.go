@@ -69,19 +69,28 @@ func TestAHostOnlyProgramStaysSmall(t *testing.T) {
 	assert.False(t, isDynamic(t, program))
 }
 
+const (
+	topology    = "internal/topology"
+	nvml        = "internal/topology/nvml"
+	p2p         = "internal/p2p"
+	shm         = "internal/net/shm"
+	tcpx        = "internal/net/tcpx"
+	collectives = "internal/collectives"
+)
+
 // mayUse lists the layers that each layer may depend on, directly or through
-// internal packages. Links implement p2p's interface, so they depend on p2p.
+// other packages. Links implement p2p's interface, so they depend on p2p.
 var mayUse = map[string][]string{
 	"mem":           {},
-	"topology":      {},
-	"topology/nvml": {"topology"},
-	"cuda":          {"mem", "topology", "topology/nvml"},
-	"p2p":           {"mem"},
-	"net/shm":       {"mem", "p2p", "topology"},
-	"net/tcpx":      {"mem", "p2p", "topology"},
-	"collectives":   {"mem", "p2p"},
-	"comm":          {"mem", "p2p", "topology", "net/shm", "net/tcpx", "collectives"},
-	"comm/commprom": {"mem", "p2p", "topology", "net/shm", "net/tcpx", "collectives", "comm"},
+	topology:        {},
+	nvml:            {topology},
+	"cuda":          {"mem", topology, nvml},
+	p2p:             {"mem"},
+	shm:             {"mem", p2p, topology},
+	tcpx:            {"mem", p2p, topology},
+	collectives:     {"mem", p2p},
+	"comm":          {"mem", p2p, topology, shm, tcpx, collectives},
+	"comm/commprom": {"mem", p2p, topology, shm, tcpx, collectives, "comm"},
 }
 
 // layerOf returns the innermost layer that holds a package, or "".
@@ -126,7 +135,7 @@ func TestImportsRunOneWay(t *testing.T) {
 			assert.NotRegexp(t, `\bnet/`, strings.Join(imports, " "), "%s must leave the links to internal/mesh", pkg)
 		}
 		if layer != "cuda" && !strings.HasPrefix(pkg, "cmd/") {
-			assert.NotContains(t, imports, "topology/nvml", pkg)
+			assert.NotContains(t, imports, nvml, pkg)
 		}
 	}
 	for layer := range mayUse {

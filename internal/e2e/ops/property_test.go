@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/goccl/goccl/collectives"
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/collectives"
 	"github.com/goccl/goccl/internal/elem"
 	"github.com/goccl/goccl/internal/tuning"
 	"github.com/goccl/goccl/mem"
