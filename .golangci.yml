@@ -14,7 +14,10 @@ linters:
     # Errors from Close, Remove and printing to a terminal have no useful handling.
     presets: [std-error-handling]
 formatters:
-  enable: [gofmt]
+  enable: [gci, gofmt]
+  settings:
+    gci:
+      sections: [standard, default, prefix(github.com/goccl/goccl)]
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -67,7 +67,7 @@ func (e *environment) settings() Config {
 		JoinTimeout:  e.duration("GOCCL_JOIN_TIMEOUT"),
 		Trace:        e.trimmed("GOCCL_TRACE"),
 	}
-	if secret := e.get("GOCCL_SECRET"); secret != "" {
+	if secret := e.get(setting.SecretVar); secret != "" {
 		cfg.Secret = []byte(secret)
 	}
 	for _, c := range cfg.choices() {

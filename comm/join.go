@@ -17,6 +17,7 @@ import (
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/mesh"
 	"github.com/goccl/goccl/internal/rendezvous"
+	"github.com/goccl/goccl/internal/setting"
 	"github.com/goccl/goccl/internal/tuning"
 )
 
@@ -91,7 +92,7 @@ func (cfg Config) wiring() (mesh.Config, error) {
 		DriverCopies: cfg.Unpack == "copy", Devmem: cfg.Devmem, PinnedBytes: cfg.PinnedBytes, Trace: cfg.Trace,
 		Settings: []rendezvous.Setting{
 			{Name: "GOCCL_TRANSPORT", Value: cfg.Transport},
-			{Name: "GOCCL_CONNS", Value: strconv.Itoa(cfg.Conns)},
+			{Name: setting.ConnsVar, Value: strconv.Itoa(cfg.Conns)},
 			{Name: "GOCCL_ALGO", Value: cfg.Algorithm},
 			{Name: "GOCCL_REPRODUCIBLE", Value: strconv.FormatBool(cfg.Reproducible)},
 			{Name: "GOCCL_TRACE", Value: tracing},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,7 +61,7 @@ func (c *checkup) report(name, detail string, err error, otherwise verdict, fix 
 	}
 }
 
-func doctor(ctx context.Context, args []string) error {
+func doctorCommand(ctx context.Context, args []string) error {
 	if err := parseOnlyFlags(newFlags("doctor", doctorDescription), args); err != nil {
 		return err
 	}
@@ -112,10 +113,7 @@ func (c *checkup) checkSettings() comm.Config {
 func (c *checkup) checkDescriptors(cfg comm.Config) {
 	// Join checks a job's exact need. These are for a job of moderate size.
 	const reserve, peers = 64, 64
-	perPeer := uint64(1 + setting.DefaultConns)
-	if cfg.Conns > 0 {
-		perPeer = uint64(1 + cfg.Conns)
-	}
+	perPeer := uint64(1 + cmp.Or(cfg.Conns, setting.DefaultConns))
 	var limit syscall.Rlimit
 	err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
 	detail := fmt.Sprintf("the limit of %d is enough for %d peers over TCP", limit.Cur, (max(limit.Cur, reserve)-reserve)/perPeer)

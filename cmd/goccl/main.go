@@ -26,7 +26,7 @@ var commands = []command{
 	{"bench", "time an operation and check its results", benchCommand},
 	{"status", "show which call each rank of a running job is in", statusCommand},
 	{"topo", "show NUMA nodes, GPUs, NICs and each GPU's connections", topoCommand},
-	{"doctor", "check what this machine can do, and print the fixes", doctor},
+	{"doctor", "check what this machine can do, and print the fixes", doctorCommand},
 	{"devmem", "prepare a NIC for devmem TCP, or undo that", devmemCommand},
 	{"version", "print the version", versionCommand},
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/goccl/goccl/internal/auth"
 	"github.com/goccl/goccl/internal/launcher"
+	"github.com/goccl/goccl/internal/setting"
 	"github.com/goccl/goccl/internal/status"
 )
 
@@ -21,8 +22,6 @@ const statusDescription = `Asks a running job which call each rank is in, and wh
 With neither --pid nor a seed, it finds your only job on this host. The key is the
 first of: --key-file, the GOCCL_SECRET of the job's processes on this host, your
 own GOCCL_SECRET, and your key file.`
-
-const secretVar = "GOCCL_SECRET"
 
 func statusCommand(ctx context.Context, args []string) error {
 	flags := newFlags("status [--pid PID | --seed HOST:PORT [--job NAME]] [FLAGS]", statusDescription)
@@ -124,13 +123,13 @@ func jobSecret(keyFile string, pid int) ([]byte, error) {
 	if keyFile != "" {
 		return readSecret(keyFile)
 	}
-	secret := os.Getenv(secretVar)
+	secret := os.Getenv(setting.SecretVar)
 	if pid != 0 {
 		getenv, err := status.Environment(pid)
 		if err != nil {
 			return nil, err
 		}
-		secret = cmp.Or(getenv(secretVar), secret)
+		secret = cmp.Or(getenv(setting.SecretVar), secret)
 	}
 	if secret == "" {
 		return auth.UserKey()

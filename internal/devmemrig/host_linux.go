@@ -10,9 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goccl/goccl/internal/net/tcpx/devmem"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/net/tcpx/devmem"
 )
 
 const (

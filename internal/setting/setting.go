@@ -15,6 +15,7 @@ import (
 const (
 	ConnsVar      = "GOCCL_CONNS"
 	InterfacesVar = "GOCCL_IFNAME"
+	SecretVar     = "GOCCL_SECRET"
 )
 
 // The number of data connections per pair.

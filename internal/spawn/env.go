@@ -8,6 +8,7 @@ import (
 
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/launcher"
+	"github.com/goccl/goccl/internal/setting"
 )
 
 // Env invents a job of size ranks on loopback. The function that it returns
@@ -28,7 +29,7 @@ func Env(size int) (func(rank int) []string, error) {
 			launcher.LocalRankVar + "=" + strconv.Itoa(rank),
 			launcher.SeedVar + "=" + seed,
 			launcher.JobVar + "=" + job,
-			"GOCCL_SECRET=" + secret,
+			setting.SecretVar + "=" + secret,
 		}
 	}, nil
 }

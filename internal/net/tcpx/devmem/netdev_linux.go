@@ -6,9 +6,10 @@ import (
 	"io"
 	"os"
 
-	"github.com/goccl/goccl/internal/fault"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/fault"
 )
 
 // From linux/netdev.h.

@@ -7,8 +7,9 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/goccl/goccl/internal/fault"
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/fault"
 )
 
 // maxFragmentsPerRecv sizes a Receiver's control buffer.

@@ -12,11 +12,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goccl/goccl/internal/devmemrig"
-	"github.com/goccl/goccl/internal/net/tcpx/devmem"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/devmemrig"
+	"github.com/goccl/goccl/internal/net/tcpx/devmem"
 )
 
 const (

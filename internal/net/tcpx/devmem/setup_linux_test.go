@@ -9,11 +9,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
 	"github.com/goccl/goccl/internal/devmemrig"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/net/tcpx/devmem"
-	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 )
 
 func failedChecks(ifname string) (names []string) {

@@ -3,8 +3,9 @@ package devmem
 import (
 	"net/netip"
 
-	"github.com/goccl/goccl/internal/fault"
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/fault"
 )
 
 // endpoints returns the addresses of a connected TCP socket, and refuses any

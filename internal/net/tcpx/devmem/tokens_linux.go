@@ -6,8 +6,9 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/goccl/goccl/internal/fault"
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/fault"
 )
 
 // The limits of one SO_DEVMEM_DONTNEED. The kernel silently ignores further tokens.

@@ -5,9 +5,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/goccl/goccl/internal/fault"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/goccl/goccl/internal/fault"
 )
 
 // A tokenKernel hands out the lowest free token, and has the real one's limits.

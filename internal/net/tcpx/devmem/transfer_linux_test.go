@@ -10,12 +10,13 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/goccl/goccl/internal/devmemrig"
-	"github.com/goccl/goccl/internal/fault"
-	"github.com/goccl/goccl/internal/net/tcpx/devmem"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/devmemrig"
+	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/net/tcpx/devmem"
 )
 
 func TestTransfersAreExact(t *testing.T) {

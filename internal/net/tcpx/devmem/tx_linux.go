@@ -7,8 +7,9 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/goccl/goccl/internal/fault"
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/fault"
 )
 
 // A TX is a dma-buf that one NIC can send from. It is safe for concurrent use.
