@@ -222,7 +222,6 @@ func TestSlurm(t *testing.T) {
 
 const slurmConf = `
 ClusterName=test
-SlurmctldHost=localhost
 SlurmUser=root
 AuthType=auth/none
 CredType=cred/none
@@ -236,22 +235,26 @@ SlurmdParameters=config_overrides
 StateSaveLocation=DIR
 SlurmdSpoolDir=DIR
 SlurmctldPidFile=DIR/slurmctld.pid
-SlurmdPidFile=DIR/slurmd.pid
-NodeName=localhost CPUs=8
+SlurmdPidFile=DIR/%n.pid
 PartitionName=all Nodes=ALL Default=YES
 `
+
+// startDaemon starts a command that ends with the test's context.
+func startDaemon(t *testing.T, daemon *exec.Cmd) {
+	daemon.Stderr, daemon.WaitDelay = t.Output(), time.Second
+	require.NoError(t, daemon.Start())
+	t.Cleanup(func() { _ = daemon.Wait() })
+}
 
 // startSlurm runs a cluster of one node until the test ends.
 func startSlurm(t *testing.T) {
 	dir := t.TempDir()
 	conf := filepath.Join(dir, "slurm.conf")
-	require.NoError(t, os.WriteFile(conf, []byte(strings.ReplaceAll(slurmConf, "DIR", dir)), 0o600))
+	const nodes = "SlurmctldHost=localhost\nNodeName=localhost CPUs=8\n"
+	require.NoError(t, os.WriteFile(conf, []byte(strings.ReplaceAll(slurmConf+nodes, "DIR", dir)), 0o600))
 	t.Setenv("SLURM_CONF", conf)
 	for _, name := range []string{"slurmctld", "slurmd"} {
-		daemon := exec.CommandContext(t.Context(), name, "-D")
-		daemon.Stderr, daemon.WaitDelay = t.Output(), time.Second
-		require.NoError(t, daemon.Start())
-		t.Cleanup(func() { _ = daemon.Wait() })
+		startDaemon(t, exec.CommandContext(t.Context(), name, "-D"))
 	}
 	require.Eventually(t, func() bool {
 		state, _ := exec.CommandContext(t.Context(), "sinfo", "--noheader", "--format=%T").Output()

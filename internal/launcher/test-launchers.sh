@@ -8,13 +8,14 @@ set -eu
 if [ "${1:-}" = --isolated ]; then
 	shift
 	hostname localhost
+	mount -t tmpfs tmpfs /run
 	ip link set lo up
 	ip address add 127.0.0.2/8 dev lo # glibc resolves no IPv4 name with 127.0.0.1 alone
 	"$@"
 	exit
 fi
 
-packages="openmpi-bin mpich slurm-wlm iproute2"
+packages="openmpi-bin mpich slurm-wlm iproute2 openssh-client dropbear-bin"
 # shellcheck disable=SC2086 # one word per package
 if [ "$(dpkg-query -W -f '${db:Status-Status}\n' $packages 2>&1 | sort -u)" != installed ]; then
 	apt-get update -q
