@@ -136,6 +136,24 @@ func BenchmarkUnpack(b *testing.B) {
 				variant("launchPerChunk", launched(), func(q *unpack.Queue) error { return q.LaunchInChunks(chunk, 0) })
 				variant("copyAndLaunchPerChunk", launched(), func(q *unpack.Queue) error { return q.LaunchInChunks(chunk, mirror.Addr) })
 				variant("driverCopies", newQueue(r, device.QueueOptions{DriverCopies: true}), nil)
+
+				// These two tell the cost of fetching descriptors from that of the payload.
+				b.Run(from+"/pages/descriptorsInGPU", func(b *testing.B) {
+					dst.Write(poison)
+					q := launched()
+					var ticket device.Ticket
+					measure(b, unpackBytes, func() {
+						ticket = devicetest.AddFragments(q, dst, src, fragments)
+						check(b, q.MirrorRing(mirror.Addr))
+					}, func() error { return devicetest.Await(q, ticket) })
+					dst.Expect(want)
+				})
+				b.Run(from+"/pages/noPayload", func(b *testing.B) {
+					q := launched()
+					require.NoError(b, q.UseVariant("noPayload"))
+					var ticket device.Ticket
+					measure(b, 0, func() { ticket = devicetest.AddFragments(q, dst, src, fragments) }, func() error { return devicetest.Await(q, ticket) })
+				})
 			}
 		}
 		b.Run(from+"/contiguousAgain", contiguous)

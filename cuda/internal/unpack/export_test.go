@@ -47,6 +47,13 @@ func (q *Queue) CopyContiguous(dst, src uintptr, nbytes int) error {
 // RingBytes is the size of the launcher's ring.
 const RingBytes = launchEntries * int(unsafe.Sizeof(descriptor{}))
 
+// MirrorRing copies the launcher's ring to RingBytes of GPU memory, where the
+// kernel then reads it.
+func (q *Queue) MirrorRing(mirror uintptr) error {
+	q.launcher.batch.ring.base = mirror
+	return q.CopyContiguous(mirror, addressOf(q.launcher.entries), RingBytes)
+}
+
 // LaunchInChunks submits the added descriptors with a launch for every n. With a
 // mirror, RingBytes of GPU memory, it first copies 32 KiB of the ring there each
 // time, and the kernel reads that.

@@ -8,6 +8,11 @@ LAUNCHED void complete(const Batch b) {
   serve(b, [](const Descriptor& d) { copyFragment(d); });
 }
 
+// noPayload fetches the descriptors and moves nothing.
+LAUNCHED void noPayload(const Batch b) {
+  serve(b, [](const Descriptor&) {});
+}
+
 template <class Word>
 INLINE void copyWords(const Descriptor& d) {
   constexpr u32 rows = 8;
