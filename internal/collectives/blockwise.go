@@ -1,6 +1,10 @@
 package collectives
 
-import "github.com/goccl/goccl/internal/call"
+import (
+	"math/bits"
+
+	"github.com/goccl/goccl/internal/call"
+)
 
 // A route is the way in which one block travels. Each block has an owner: collect
 // leaves the reduction of all ranks' blocks in the owner's Dst, and spread copies
@@ -154,13 +158,25 @@ func (star) spread(b *builder, block, owner int) {
 }
 
 // A binomial tree doubles the ranks that hold a block in each of lg P rounds. With
-// one block per rank it is Bruck's algorithm: each rank talks to 2 lg P peers.
+// one block per rank, the most bytes go between adjacent ranks, which are likeliest
+// to be near each other. If P is a power of two it is then recursive halving and
+// doubling, with lg P peers for each rank; otherwise it is Bruck's, with 2 lg P.
 type binomial struct{}
 
-func (binomial) collect(b *builder, block, owner int) {
+// member returns the rank at a place in the owner's tree.
+func (binomial) member(b *builder, owner, at int) int {
+	if isPowerOfTwo(b.size) {
+		return owner ^ at
+	}
+	return (owner + at) % b.size
+}
+
+func isPowerOfTwo(n int) bool { return n&(n-1) == 0 }
+
+func (t binomial) collect(b *builder, block, owner int) {
 	for gap := 1; gap < b.size; gap *= 2 {
 		for at := 0; at+gap < b.size; at += 2 * gap {
-			b.merge((owner+at+gap)%b.size, (owner+at)%b.size, block, owner)
+			b.merge(t.member(b, owner, at+gap), t.member(b, owner, at), block, owner)
 		}
 	}
 	if b.rank == owner {
@@ -168,10 +184,10 @@ func (binomial) collect(b *builder, block, owner int) {
 	}
 }
 
-func (binomial) spread(b *builder, block, owner int) {
-	for gap := 1; gap < b.size; gap *= 2 {
-		for at := 0; at < gap && at+gap < b.size; at++ {
-			b.pass((owner+at)%b.size, (owner+at+gap)%b.size, block)
+func (t binomial) spread(b *builder, block, owner int) {
+	for gap := 1 << bits.Len(uint(b.size-1)) / 2; gap > 0; gap /= 2 {
+		for at := 0; at+gap < b.size; at += 2 * gap {
+			b.pass(t.member(b, owner, at), t.member(b, owner, at+gap), block)
 		}
 	}
 }

@@ -79,8 +79,9 @@ func sharesCPUs(theirs, mine card) bool {
 }
 
 // home spreads the processes that share this rank's CPUs evenly over them, and returns
-// this rank's CPU or -1. With two ranks on every CPU, those on different CPUs fall into
-// step; with more, or with uneven numbers, they do not.
+// this rank's CPU or -1. Adjacent ranks, which exchange the most, go together. With two ranks
+// on every CPU, those on different CPUs fall into step; with more, or with uneven numbers,
+// they do not.
 func (m *Mesh) home() (cpu int, inStep []int) {
 	// Ranks that are goroutines of one process change threads, so there is none to place.
 	if m.machine == nil || len(m.machine.Allowed) == 0 || m.count(sharesProcess) > 1 {
@@ -93,13 +94,14 @@ func (m *Mesh) home() (cpu int, inStep []int) {
 		}
 	}
 	cpus := m.machine.Allowed
-	mine := slices.Index(sharers, m.cfg.Rank) % len(cpus)
+	cpuOf := func(i int) int { return cpus[i*len(cpus)/len(sharers)] }
+	mine := cpuOf(slices.Index(sharers, m.cfg.Rank))
 	for i, rank := range sharers {
-		if len(sharers) == 2*len(cpus) && i%len(cpus) != mine && m.nearby(rank) {
+		if len(sharers) == 2*len(cpus) && cpuOf(i) != mine && m.nearby(rank) {
 			inStep = append(inStep, rank)
 		}
 	}
-	return cpus[mine], inStep
+	return mine, inStep
 }
 
 func sharesProcess(theirs, mine card) bool { return theirs.Process == mine.Process }
