@@ -104,4 +104,12 @@ func TestTwoNodes(t *testing.T) {
 	c.bench(4, `mpirun.mpich -hosts node1:2,node2:2 -n 4 -genv GOCCL_SEED node1:21000`+bench)
 	c.bench(4, `srun -N 2 "$GOCCL_TEST_TORCHRUN" --no-python --nnodes 2 --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint node1:29400 --rdzv-id test`+bench)
 	c.bench(2, `benchmarks/two-hosts.sh --hosts node1,node2 --goccl "$GOCCL" all_reduce`+small)
+
+	// These are all the variables that an Indexed Job's pod needs.
+	const pod = `env -i GOCCL_SIZE=2 GOCCL_SEED=node1:29600 GOCCL_SECRET=key JOB_COMPLETION_INDEX=`
+	c.bench(2, `ssh node2 `+pod+`1`+bench+` & `+pod+`0`+bench+`; wait $!`)
+
+	status := c.run(`srun -N 2` + bench + ` --rounds 100 --round-time 1s >/dev/null 2>&1 &
+		until ssh node2 "$GOCCL" status; do sleep 0.2; done; scancel --user root; wait`)
+	assert.Regexp(t, `\n0 +node1 .*\n1 +node2 `, status)
 }
