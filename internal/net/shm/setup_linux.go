@@ -2,13 +2,13 @@ package shm
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"sync"
 	"time"
 	"unsafe"
@@ -123,20 +123,29 @@ func (l *Link) probe(seg *segment) error {
 // several times as long as copying them on some machines, and little on others. The
 // ring makes two copies, each at about half the speed of one within a core.
 var singleCopyPays = sync.OnceValue(func() bool {
-	src, dst := bytes.Repeat([]byte{1}, 2*leastSingleCopy), make([]byte, 2*leastSingleCopy)
-	plain, kernel := time.Hour, time.Hour
+	// A wrong yes triples a transfer's time, so it takes several trials, on fresh pages.
 	for range 4 {
-		start := time.Now()
-		copy(dst, src)
-		middle := time.Now()
-		if readProcess(os.Getpid(), dst, uintptr(unsafe.Pointer(&src[0]))) != nil {
+		src, dst := bytes.Repeat([]byte{1}, 2*leastSingleCopy), make([]byte, 2*leastSingleCopy)
+		var err error
+		kernel := quickest(func() { err = cmp.Or(err, readProcess(os.Getpid(), dst, uintptr(unsafe.Pointer(&src[0])))) })
+		if plain := quickest(func() { copy(dst, src) }); err != nil || kernel >= 4*plain {
 			return false
 		}
-		plain, kernel = min(plain, middle.Sub(start)), min(kernel, time.Since(middle))
 	}
-	runtime.KeepAlive(src)
-	return kernel < 4*plain
+	return true
 })
+
+// quickest times f warm. With few runs, or with other work between them, a plain
+// copy can look four times slower than it is.
+func quickest(f func()) time.Duration {
+	least := time.Hour
+	for range 16 {
+		start := time.Now()
+		f()
+		least = min(least, time.Since(start))
+	}
+	return least
+}
 
 func readProcess(pid int, dst []byte, addr uintptr) error {
 	local, remote := unix.Iovec{Base: &dst[0]}, unix.RemoteIovec{Base: addr, Len: len(dst)}
