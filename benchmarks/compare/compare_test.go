@@ -78,6 +78,17 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
+func TestTurnByTurnComparesLikeWithLike(t *testing.T) {
+	entry := func(name string, rounds ...float64) Entry {
+		return Entry{Name: name, Ours: name == subject, Cells: []Cell{{Bytes: 8, RoundsUs: rounds}}}
+	}
+	// The machine slows tenfold, once between goccl's round and the peer's.
+	result := RowResult{Sizes: []int{8, kib}, Entries: []Entry{
+		entry(subject, 1, 10, 10), entry("peer", 2, 2, 20), entry("slower", 3, 30, 30), entry("stopped", 0.1),
+	}}
+	assert.Equal(t, map[int]float64{8: 2}, result.turnByTurn())
+}
+
 func TestFailuresLoseNobodyElsesResults(t *testing.T) {
 	contestantThat := func(name string, samples []sample, err error) contestant {
 		run := func(context.Context, job) ([]sample, error) { return samples, err }

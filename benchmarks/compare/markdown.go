@@ -66,6 +66,9 @@ func writeTimes(w io.Writer, r RowResult) {
 			writeLine(w, line("**"+v.Measure+"**", func(size int) string { return figure(v.Values[size]) })...)
 		}
 	}
+	if len(r.TurnByTurn) > 0 {
+		writeLine(w, line("speed-up, turn by turn", func(size int) string { return figure(r.TurnByTurn[size]) })...)
+	}
 	for _, e := range r.Entries {
 		for _, remark := range slices.Concat(e.Errors, e.Notes) {
 			fmt.Fprintf(w, "\n- %s: %s\n", e.Name, strings.Join(strings.Fields(remark), " "))

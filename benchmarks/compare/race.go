@@ -57,6 +57,9 @@ func (r *race) run(ctx context.Context) RowResult {
 		}
 		result.Entries = append(result.Entries, e.Entry)
 	}
+	if !slices.ContainsFunc(r.entrants, func(e *entrant) bool { return e.oneTurn }) {
+		result.TurnByTurn = result.turnByTurn()
+	}
 	return result
 }
 

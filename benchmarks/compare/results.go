@@ -29,6 +29,8 @@ type RowResult struct {
 	Sizes    []int     `json:"sizes"`
 	Entries  []Entry   `json:"entries"`
 	Verdicts []Verdict `json:"verdicts,omitempty"`
+	// TurnByTurn is by bytes; see turnByTurn. No verdict depends on it.
+	TurnByTurn map[int]float64 `json:"turn_by_turn,omitempty"`
 }
 
 // An Entry is one contestant's times.
@@ -133,6 +135,29 @@ func (r RowResult) value(t target, size int) (value float64, rounds int) {
 		return 0, 0
 	}
 	return fastest.TimeUs / ours.TimeUs, min(len(ours.RoundsUs), len(fastest.RoundsUs))
+}
+
+// turnByTurn returns for each size the median ratio of a peer's round to goccl's
+// round of the same turn, against the peer that makes it least. On a machine that
+// flips between two speeds, the medians of all rounds can fall on different ones.
+func (r RowResult) turnByTurn() map[int]float64 {
+	speedUps := map[int]float64{}
+	for _, size := range r.Sizes {
+		ours := r.entry(subject).cell(size)
+		for _, e := range r.Entries {
+			theirs := e.cell(size)
+			if e.Ours || ours == nil || theirs == nil || theirs.TrialOnly || len(theirs.RoundsUs) != len(ours.RoundsUs) {
+				continue
+			}
+			ratios := slices.Clone(theirs.RoundsUs)
+			for i := range ratios {
+				ratios[i] /= ours.RoundsUs[i]
+			}
+			speedUp := median(ratios)
+			speedUps[size] = min(cmp.Or(speedUps[size], speedUp), speedUp)
+		}
+	}
+	return speedUps
 }
 
 func (t target) measure() string {
