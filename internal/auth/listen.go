@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/sock"
 )
 
 // A PortRange is the ports First to Last. The zero value lets the system pick.
@@ -74,11 +75,7 @@ func listenAt(ip netip.Addr, port uint16) (*net.TCPListener, error) {
 }
 
 func acceptIPv4Too(_, _ string, raw syscall.RawConn) error {
-	var err error
-	controlErr := raw.Control(func(fd uintptr) {
-		err = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_IPV6, syscall.IPV6_V6ONLY, 0)
-	})
-	return errors.Join(controlErr, err)
+	return sock.ControlRaw(raw, func(fd int) error { return syscall.SetsockoptInt(fd, syscall.IPPROTO_IPV6, syscall.IPV6_V6ONLY, 0) })
 }
 
 func listenTCP(network string, ip netip.Addr, port uint16, control func(_, _ string, raw syscall.RawConn) error) (*net.TCPListener, error) {

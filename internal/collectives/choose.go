@@ -132,7 +132,7 @@ func (m *model) cost(kind call.Kind, a Algorithm, nbytes float64) float64 {
 	p := m.ranks
 	lg := float64(bits.Len(uint(p) - 1))
 	if a == Doubling {
-		if uint(p)&(uint(p)-1) != 0 {
+		if !isPowerOfTwo(int(p)) {
 			lg++
 		}
 		return lg * (m.hop + m.message + nbytes*(m.byte*m.crowd+m.reduce))

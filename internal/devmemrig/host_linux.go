@@ -6,14 +6,13 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/goccl/goccl/internal/net/tcpx/devmem"
+	"github.com/goccl/goccl/internal/netns"
 )
 
 const (
@@ -85,20 +84,10 @@ func output(t testing.TB, cmd *exec.Cmd) string {
 // process of its own, from [Host.Command].
 func (h Host) Do(t testing.TB, f func()) {
 	t.Helper()
-	runtime.LockOSThread()
-	home, err := os.Open("/proc/thread-self/ns/net")
-	require.NoError(t, err)
-	defer home.Close()
-	target, err := os.Open(netnsDir + h.Name)
-	require.NoError(t, err)
-	defer target.Close()
-
-	require.NoError(t, unix.Setns(int(target.Fd()), unix.CLONE_NEWNET))
-	defer func() {
-		require.NoError(t, unix.Setns(int(home.Fd()), unix.CLONE_NEWNET))
-		runtime.UnlockOSThread()
-	}()
-	f()
+	require.NoError(t, netns.Within(h.Name, func() error {
+		f()
+		return nil
+	}))
 }
 
 // Command returns a command that runs inside h, with h's view of /sys. Its

@@ -13,19 +13,26 @@ func NameRanks(ranks []int) string {
 	const maxRuns = 32
 	var runs []string
 	for len(ranks) > 0 && len(runs) < maxRuns {
-		n := 1
-		for n < len(ranks) && ranks[n] == ranks[0]+n {
-			n++
-		}
-		run := fmt.Sprint(ranks[0])
-		if n > 1 {
-			run += fmt.Sprintf("-%d", ranks[n-1])
-		}
-		runs, ranks = append(runs, run), ranks[n:]
+		var run string
+		run, ranks = CutRun(ranks)
+		runs = append(runs, run)
 	}
 	text := "ranks " + strings.Join(runs, ", ")
 	if len(ranks) > 0 {
 		text += fmt.Sprintf(" and %d more", len(ranks))
 	}
 	return text
+}
+
+// CutRun writes the consecutive numbers that start a list as "3" or "1-4", and
+// returns the rest. The list must not be empty.
+func CutRun(sorted []int) (run string, rest []int) {
+	n := 1
+	for n < len(sorted) && sorted[n] == sorted[0]+n {
+		n++
+	}
+	if n == 1 {
+		return fmt.Sprint(sorted[0]), sorted[1:]
+	}
+	return fmt.Sprintf("%d-%d", sorted[0], sorted[n-1]), sorted[n:]
 }

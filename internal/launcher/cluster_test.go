@@ -68,7 +68,7 @@ func (c *cluster) command(ctx context.Context, node int, script string) *exec.Cm
 	const enter = `hostname %[1]s; mount --bind "$DIR/hosts-%[1]s" /etc/hosts; mount --bind "$DIR/passwd" /etc/passwd; `
 	cmd := c.nodes[node].Command(ctx, "unshare", "--uts", "--mount", "sh", "-ec", fmt.Sprintf(enter, fmt.Sprint("node", node+1))+script)
 	cmd.Dir, cmd.WaitDelay = "../..", time.Second
-	cmd.Env = append(cmd.Environ(), "DIR="+c.dir, "PROGRAM="+os.Args[0], "XDG_CONFIG_HOME="+c.dir+"/.config")
+	cmd.Env = append(cmd.Environ(), "DIR="+c.dir, "XDG_CONFIG_HOME="+c.dir+"/.config")
 	return cmd
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/goccl/goccl/internal/auth"
 	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/sock"
 )
 
 const (
@@ -129,9 +130,5 @@ func dialAt(ctx context.Context, address string, creds auth.Credentials, hello a
 // to outgoing connections: a rank that dials early and draws it would otherwise
 // keep rank 0 from listening for a minute.
 func shareLocalPort(_, _ string, raw syscall.RawConn) error {
-	var err error
-	controlErr := raw.Control(func(fd uintptr) {
-		err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1)
-	})
-	return errors.Join(controlErr, err)
+	return sock.ControlRaw(raw, func(fd int) error { return syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) })
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goccl/goccl/internal/fault"
 )
 
 // A check tests one prerequisite, and changes nothing.
@@ -195,16 +197,11 @@ func formatQueues(queues []int) string {
 	if len(queues) == 0 {
 		return "none"
 	}
-	var ranges []string
-	for first, last := 0, 0; first < len(queues); first = last + 1 {
-		for last = first; last+1 < len(queues) && queues[last+1] == queues[last]+1; {
-			last++
-		}
-		text := fmt.Sprint(queues[first])
-		if last > first {
-			text += fmt.Sprint("-", queues[last])
-		}
-		ranges = append(ranges, text)
+	var runs []string
+	for len(queues) > 0 {
+		var run string
+		run, queues = fault.CutRun(queues)
+		runs = append(runs, run)
 	}
-	return strings.Join(ranges, ",")
+	return strings.Join(runs, ",")
 }
