@@ -5,9 +5,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/goccl/goccl/internal/device"
+	"github.com/goccl/goccl/internal/span"
 	"github.com/goccl/goccl/internal/stage"
 	"github.com/goccl/goccl/internal/testkit/fakegpu"
 )
@@ -45,4 +47,27 @@ func TestAPathIsProvedWithoutNewStreamsOnceStocked(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, s.CheckPattern(outbox.Addr+uintptr(outbox.Len), seed))
 	require.Equal(t, before, queues.made.Load())
+}
+
+// Unmapping waits for every kernel, and so for a Hold that the queue has launched itself.
+func TestCloseReleasesAHoldThatAnOffloadWaitsFor(t *testing.T) {
+	gpu := fakegpu.New()
+	defer gpu.Close()
+	s, err := stage.New(gpu, stage.Options{Queue: device.QueueOptions{Holds: true}, NUMA: -1})
+	require.NoError(t, err)
+	addr, err := s.Alloc(2)
+	require.NoError(t, err)
+	hold := s.Reserve()
+	s.Copy(span.Span{Addr: addr, Len: 1}, span.Span{Addr: addr + 1, Len: 1})
+	for s.Busy() {
+		_, err := s.Poll()
+		require.NoError(t, err)
+	}
+	s.Holds().Forget(hold, device.Nowhere)
+	require.Equal(t, 1, gpu.Counters().Holds)
+
+	s.Offload(func() {
+		assert.Eventually(t, func() bool { return gpu.Counters().Holds == 0 }, time.Minute, time.Millisecond)
+	}, nil)
+	require.NoError(t, s.Close())
 }

@@ -6,8 +6,7 @@ import "sync"
 // kernels run. Progress must go on meanwhile, so they get goroutines of their own.
 // Each pool, link and running call has at most one of them at a time.
 type offloads struct {
-	running sync.WaitGroup
-	open    int // started, and not yet collected
+	open int // started, and not yet collected; Close waits for them
 
 	mu       sync.Mutex
 	finished []func()
@@ -17,12 +16,12 @@ type offloads struct {
 func (s *Stager) Offload(work, done func()) {
 	o := &s.offloads
 	o.open++
-	o.running.Go(func() {
+	go func() {
 		work()
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		o.finished = append(o.finished, done)
-	})
+	}()
 }
 
 // collect follows up the work that has finished, and reports whether there was any.
@@ -38,11 +37,4 @@ func (o *offloads) collect() bool {
 		}
 	}
 	return len(finished) > 0
-}
-
-func (o *offloads) drain() {
-	for o.open > 0 {
-		o.running.Wait()
-		o.collect()
-	}
 }

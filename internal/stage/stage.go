@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/fifo"
@@ -172,9 +173,11 @@ func (s *Stager) Rest() { s.queue.Rest() }
 // Close waits for the GPU and frees everything.
 func (s *Stager) Close() error {
 	// What waits for the queue comes before the freeing: a peer may have the outbox mapped.
-	for s.offloads.drain(); s.Busy(); s.offloads.drain() {
-		_ = device.Await(s.queue, s.newest) // Poll notes a failure, and ends the wait
-		_, _ = s.Poll()
+	// An offload may be waiting for a Hold, which only Poll releases.
+	for s.Busy() || s.offloads.open > 0 {
+		if moved, _ := s.Poll(); !moved { // a failure ends the work too
+			time.Sleep(50 * time.Microsecond)
+		}
 	}
 	err := s.Context.Close()
 	for _, m := range s.memory.pinned {

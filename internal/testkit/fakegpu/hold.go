@@ -19,6 +19,8 @@ type holder struct {
 	arrivals []device.Hold
 	news     []device.Hold // the arrivals that Poll has seen
 	present  int           // of those, the ones that are not released
+
+	own bool // the queue's own Hold has come to do work, and stays until a Poll finds none
 }
 
 type hold struct {
@@ -54,7 +56,17 @@ func (q *queue) Settled() bool {
 	return !slices.ContainsFunc(q.tasks, func(t task) bool { return !t.held })
 }
 
-func (q *queue) Holding() bool { return len(q.holds) > 0 && q.err == nil }
+func (q *queue) Holding() bool { return (len(q.holds) > 0 || q.own) && q.err == nil }
+
+func (q *queue) setOwn(own bool) {
+	switch {
+	case own && !q.own:
+		q.gpu.holds.Add(1)
+	case q.own && !own:
+		q.gpu.holds.Add(-1)
+	}
+	q.own = own
+}
 
 // attend takes in the arrivals, and reports whether a Hold is there to do work.
 func (q *queue) attend() (present bool) {

@@ -72,7 +72,7 @@ func (q *queue) Fold(f device.Fold) device.Ticket {
 
 func (q *queue) add(t task) device.Ticket {
 	t.ticket, t.delay = q.submitted+1, q.rand.IntN(maxDelay+1)
-	t.held = q.Holding()
+	t.held = len(q.holds) > 0
 	if q.err == nil {
 		q.open = true
 		q.tasks = append(q.tasks, t)
@@ -95,7 +95,9 @@ func (q *queue) Poll() (device.Ticket, error) {
 		}
 	}
 	// With none of the program's there, the queue has to launch a Hold, which can block.
-	stuck := q.Holding() && !q.attend() && q.gpu.blocking.Load()
+	alone := q.Holding() && !q.attend()
+	stuck := alone && q.gpu.blocking.Load()
+	q.setOwn(alone && !stuck && len(q.tasks) > 0)
 	if len(q.tasks) > 0 {
 		q.advance(stuck)
 	}
@@ -134,6 +136,7 @@ func (q *queue) fail(err error) {
 	}
 	q.gpu.pending.Add(-int64(len(q.tasks)))
 	q.tasks, q.open = nil, false
+	q.setOwn(false)
 }
 
 func (q *queue) Rest() {
