@@ -9,6 +9,7 @@ var (
 	cuStreamSynchronize        = Declare("cuStreamSynchronize")
 	cuStreamIsCapturing        = Declare("cuStreamIsCapturing")
 	cuStreamWaitEvent          = Declare("cuStreamWaitEvent")
+	cuStreamWaitValue32        = Declare("cuStreamWaitValue32_v2")
 	cuEventCreate              = Declare("cuEventCreate")
 	cuEventDestroy             = Declare("cuEventDestroy_v2")
 	cuEventRecord              = Declare("cuEventRecord")
@@ -86,6 +87,13 @@ func (t *Thread) Record(e Event, s Stream) error {
 // Await has later work on s wait for the work before e.
 func (t *Thread) Await(s Stream, e Event) error {
 	return t.Call(cuStreamWaitEvent, uintptr(s), uintptr(e), 0)
+}
+
+// AwaitWord has later work on s wait until the 32 bits at addr, in pinned memory, have reached
+// value. No kernel runs for that, so other processes can have the GPU.
+func (t *Thread) AwaitWord(s Stream, addr uintptr, value uint32) error {
+	const atLeast = 0
+	return t.Call(cuStreamWaitValue32, uintptr(s), addr, uintptr(value), atLeast)
 }
 
 // Passed reports whether the work before e has finished.

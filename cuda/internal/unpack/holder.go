@@ -18,10 +18,11 @@ const (
 	holdNumbers  = device.MaxHolds + 1 // and the length of the ring of arrivals
 	pass, silent = 1 << 32, 1 << 33    // in order.release
 	leave        = 1 << 63             // in a doorbell
+	knock        = 1 << 31             // in an arrival
 )
 
 // order is Order in kernels/unpack.cu.
-type order struct{ release, dropped atomic.Uint64 }
+type order struct{ release, dropped, gate atomic.Uint64 }
 
 // stayArg is Stay in kernels/unpack.cu.
 type stayArg struct {
@@ -34,6 +35,8 @@ type stayArg struct {
 type hold struct {
 	turn      uint32 // of its latest arrival
 	arrived   bool   // since it was reserved
+	knocked   bool   // at its gate, which comes before the arrival
+	passed    bool   // it was released between the two
 	forgotten bool
 	placement device.Placement // once it is forgotten
 }
@@ -50,6 +53,7 @@ type holder struct {
 	arrivals  []atomic.Uint64
 	seen      uint64 // arrivals
 	keeper    keeper
+	gates     gates
 
 	holds    []hold // by number
 	free     []device.Hold
@@ -65,8 +69,8 @@ type holder struct {
 	idleSince time.Time
 }
 
-func newHolder(t *driver.Thread, k *Kernels) *holder {
-	h := &holder{kernels: k, holds: make([]hold, 1)}
+func newHolder(t *driver.Thread, k *Kernels, gated bool) *holder {
+	h := &holder{kernels: k, holds: make([]hold, 1), gates: gates{used: gated}}
 	res := &h.res
 	h.ring = ring{entries: pinned[descriptor](res, t, holderEntries), warps: residentBlocks * residentWarps}
 	h.mailboxes, h.orders = pinned[mailbox](res, t, residentBlocks), pinned[order](res, t, holdNumbers)
@@ -88,7 +92,9 @@ func (h *holder) launch(t *driver.Thread, n device.Hold, s driver.Stream) error 
 func (h *holder) active() bool { return h != nil && (h.reserved > 0 || h.own != 0) }
 
 // occupied reports whether a hold waits for the host, or is going to.
-func (h *holder) occupied() bool { return len(h.present) > 0 || h.own != 0 || h.added != h.finished }
+func (h *holder) occupied() bool {
+	return len(h.present) > 0 || len(h.gates.waiting) > 0 || h.own != 0 || h.added != h.finished
+}
 
 // take returns a number that no kernel will use again, or 0.
 func (h *holder) take() (n device.Hold) {
@@ -137,6 +143,7 @@ func (h *holder) recycle(n device.Hold) {
 	h.holds[n] = hold{turn: h.holds[n].turn}
 	h.orders[n].release.Store(uint64(h.holds[n].turn))
 	h.orders[n].dropped.Store(0)
+	h.orders[n].gate.Store(0)
 	h.free = append(h.free, n)
 }
 
@@ -148,22 +155,35 @@ func (h *holder) collect() {
 			return
 		}
 		h.seen++
-		n := device.Hold(arrival >> 16)
-		state := &h.holds[n]
-		state.turn, state.arrived = uint32(arrival>>32), true
-		switch {
-		case !state.forgotten:
-			h.present = append(h.present, n)
-			if n != h.own {
-				h.news.Push(n)
-			}
-		case state.placement == device.OnStream:
+		if n := device.Hold(arrival &^ knock >> 16); arrival&knock != 0 {
+			h.noteKnock(n)
+		} else {
+			h.noteArrival(n, uint32(arrival>>32))
+		}
+	}
+}
+
+func (h *holder) noteArrival(n device.Hold, turn uint32) {
+	state := &h.holds[n]
+	state.turn, state.arrived = turn, true
+	switch {
+	case state.forgotten:
+		if state.placement == device.OnStream {
 			h.recycle(n)
+		}
+	case !state.passed:
+		h.present = append(h.present, n)
+		if n != h.own && !state.knocked {
+			h.news.Push(n)
 		}
 	}
 }
 
 func (h *holder) release(n device.Hold) {
+	if state := &h.holds[n]; state.knocked && !state.arrived {
+		h.letPass(n)
+		return
+	}
 	if n == h.server && h.busy() {
 		h.leaving = true
 		return
@@ -204,7 +224,7 @@ func (h *holder) retire(n device.Hold) {
 		h.orders[n].release.Store(pass | silent)
 		h.retired = append(h.retired, n)
 	case state.placement == device.OnStream && !state.arrived:
-		h.orders[n].release.Store(pass)
+		h.letPass(n)
 	default:
 		h.recycle(n)
 	}
@@ -257,11 +277,14 @@ func (h *holder) submit(driver.Context) error {
 // at once if other workers are to take over.
 func (h *holder) attend() error {
 	h.collect()
+	if len(h.gates.waiting) > 0 {
+		h.watchGates(time.Now())
+	}
 	if h.own != 0 && h.added == h.finished && slices.Contains(h.present, h.own) {
 		if h.idleSince.IsZero() {
 			h.idleSince = time.Now()
 		}
-		if h.reserved == 0 || time.Since(h.idleSince) > idleTime {
+		if h.reserved == 0 || time.Since(h.idleSince) > h.patience() {
 			h.release(h.own)
 			h.own, h.idleSince = 0, time.Time{}
 		}
@@ -273,7 +296,9 @@ func (h *holder) attend() error {
 func (h *holder) dismiss() {
 	for n := range h.holds {
 		h.orders[n].release.Or(pass)
+		h.orders[n].gate.Store(open)
 	}
+	h.gates.waiting = nil
 	h.notify(0, 0)
 	h.present, h.server, h.leaving, h.own = nil, 0, false, 0
 }
@@ -283,6 +308,7 @@ func (h *holder) close(t *driver.Thread) error {
 	if h.res.err != nil { // it lacks some of its memory, and was never used
 		return h.res.release(t)
 	}
+	h.awaitPassed()
 	h.reclaim()
 	h.dismiss()
 	h.keeper.stop()

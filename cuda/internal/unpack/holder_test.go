@@ -1,6 +1,7 @@
 package unpack
 
 import (
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -34,8 +35,14 @@ func newModel() *model {
 }
 
 type kernel struct {
-	hold   device.Hold
-	blocks [residentBlocks]block
+	hold           device.Hold
+	gated, knocked bool
+	blocks         [residentBlocks]block
+}
+
+func (m *model) announce(n device.Hold, rest uint64) {
+	m.arrivals[m.count%holdNumbers].Store(rest | uint64(n)<<16 | uint64(uint16(m.count/holdNumbers+1)))
+	m.count++
 }
 
 type block struct {
@@ -56,8 +63,7 @@ func (m *model) step(n device.Hold, index int, b *block) {
 		b.entered, b.turn = true, uint32(m.entries[n]/residentBlocks)+1
 		m.entries[n]++
 		if m.entries[n]%residentBlocks == 0 && m.orders[n].release.Load()&silent == 0 {
-			m.arrivals[m.count%holdNumbers].Store(uint64(b.turn)<<32 | uint64(n)<<16 | uint64(uint16(m.count/holdNumbers+1)))
-			m.count++
+			m.announce(n, uint64(b.turn)<<32)
 		}
 	case b.done != b.end:
 		had := false
@@ -99,7 +105,15 @@ func (m *model) advance(rng *rand.Rand) {
 		return
 	}
 	k, index := (*s)[0], rng.IntN(residentBlocks)
-	m.step(k.hold, index, &k.blocks[index])
+	switch {
+	case k.gated && !k.knocked:
+		k.knocked = true
+		m.announce(k.hold, knock)
+	case k.gated:
+		k.gated = m.orders[k.hold].gate.Load() != open
+	default:
+		m.step(k.hold, index, &k.blocks[index])
+	}
 	if !slices.ContainsFunc(k.blocks[:], func(b block) bool { return !b.left }) {
 		*s = (*s)[1:]
 	}
@@ -115,6 +129,9 @@ func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 		var queued, arrived []device.Hold
 		poll := func() {
 			h.idleSince = h.idleSince.Add(-time.Duration(rng.IntN(2)) * idleTime)
+			if rng.IntN(50) == 0 {
+				h.gates.since, h.gates.openUntil = time.Now().Add(-2*gatePatience), time.Time{}
+			}
 			require.NoError(t, h.attend())
 			require.NoError(t, h.reap(0))
 			require.NoError(t, h.submit(0))
@@ -126,15 +143,16 @@ func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 			switch choice := rng.IntN(400); {
 			case choice == 0:
 				n := h.reserve()
-				queued, m.streams[0] = append(queued, n), append(m.streams[0], &kernel{hold: n})
+				queued, m.streams[0] = append(queued, n), append(m.streams[0], &kernel{hold: n, gated: seed%2 == 1})
 			case choice == 1 && len(m.streams[1]) < 3:
 				m.streams[1] = append(m.streams[1], &kernel{hold: graph})
 			case choice < 8 && len(arrived) > 0:
 				n := arrived[0]
 				arrived, queued = arrived[1:], slices.DeleteFunc(queued, func(other device.Hold) bool { return other == n })
-				if n == graph {
+				if n == graph || choice == 7 { // as when its call is still being queued
 					h.release(n)
-				} else {
+				}
+				if n != graph {
 					h.forget(n, device.OnStream)
 				}
 			case choice == 8 && len(queued) > 0 && !slices.Contains(arrived, queued[0]): // a failure
@@ -176,10 +194,56 @@ func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 		for position, times := range m.moved {
 			require.Equal(t, 1, times, "seed %d, position %d", seed, position)
 		}
+		require.Empty(t, h.gates.waiting)
 		h.orders[graph].dropped.Store(1)
 		h.reclaim()
 		require.Len(t, h.free, len(h.holds)-2, "every number but 0 and the keeper's is free again")
 	}
+}
+
+func TestAGateOpensWhenTheKeeperIsStuck(t *testing.T) {
+	rng, m := rand.New(rand.NewPCG(1, 0)), newModel()
+	m.streams[2] = []*kernel{{gated: true, knocked: true}} // which nobody opens
+	// work gives the next call something to do, and reports whether that gets done.
+	work := func() bool {
+		m.put(0, 0, 0, 0)
+		for range 5000 {
+			m.advance(rng)
+			m.collect()
+			require.NoError(t, errors.Join(m.reap(0), m.submit(0)))
+		}
+		return m.finished == m.added
+	}
+	call := func() device.Hold {
+		n := m.reserve()
+		m.streams[0] = append(m.streams[0], &kernel{hold: n, gated: true})
+		require.False(t, work())
+		require.Equal(t, n, m.news.Pop())
+		return n
+	}
+	now := time.Now()
+	watch := func(later time.Duration) {
+		now = now.Add(later)
+		m.watchGates(now)
+	}
+
+	n := call()
+	watch(0)
+	watch(gatePatience / 2)
+	require.False(t, work())
+	watch(gatePatience)
+	require.True(t, work())
+	require.Zero(t, m.news.Len(), "the hold is no news after its knock")
+	m.forget(n, device.OnStream)
+
+	n = call()
+	watch(0)
+	require.True(t, work(), "the next call does not wait again")
+	m.forget(n, device.OnStream)
+
+	call()
+	watch(openTime)
+	require.False(t, work(), "gates are used again later")
 }
 
 // A launcherModel fails the test where a launch could wait for a hold that waits for the host.

@@ -62,6 +62,9 @@ func (q *Queue) Launch(t *driver.Thread, n device.Hold, s driver.Stream) (device
 		}
 		return device.InGraph, q.holder.launch(t, n, s)
 	}
+	if q.holder.gates.used {
+		return q.holder.launchGated(t, n, s)
+	}
 	if err := q.holder.launch(t, n, s); err != nil {
 		return device.Nowhere, err
 	}

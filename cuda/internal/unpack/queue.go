@@ -96,7 +96,7 @@ func (k *Kernels) NewQueue(opts device.QueueOptions, pinStart func(addr uintptr)
 			q.workers = append(q.workers, q.toGPU)
 		}
 		if opts.Holds && q.res.err == nil {
-			q.holder = newHolder(t, k)
+			q.holder = newHolder(t, k, !opts.Resident)
 			q.workers, q.res.err = append(q.workers, q.holder), q.holder.res.err
 		}
 		if err := q.res.err; err != nil {

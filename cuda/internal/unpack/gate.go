@@ -1,0 +1,99 @@
+package unpack
+
+import (
+	"cmp"
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/goccl/goccl/cuda/internal/driver"
+	"github.com/goccl/goccl/internal/device"
+)
+
+// Processes that share a GPU take turns, and one whose kernel waits keeps the GPU for all of its
+// turn, about 2 ms. Every exchange with a peer there would take that long. So on such a GPU a
+// stream first knocks, and then waits at a gate, with no kernel. The keeper's holds do the work.
+//
+// They need a launch, which can be stuck behind the gate or behind a cudaFree that waits for it.
+// A gate at which nothing gets done is therefore opened, and the hold behind it takes over.
+
+const (
+	open = 1 // in order.gate
+
+	// gatePatience is longer than the turns of a few dozen processes.
+	gatePatience = 100 * time.Millisecond
+	// openTime is how long gates open at once after a launch was stuck, since the next may be too.
+	openTime = 20 * gatePatience
+)
+
+type gates struct {
+	used    bool
+	waiting []device.Hold // have knocked, and their gates are shut
+
+	finished  uint64 // the holder's, as of since
+	since     time.Time
+	openUntil time.Time
+}
+
+// launchGated is launch with a gate in front.
+func (h *holder) launchGated(t *driver.Thread, n device.Hold, s driver.Stream) (device.Placement, error) {
+	stay := h.stay
+	stay.hold = uint32(n)
+	if err := t.Launch(h.kernels.knock, 1, 1, s, unsafe.Pointer(&stay)); err != nil {
+		return device.Nowhere, err
+	}
+	err := t.AwaitWord(s, uintptr(unsafe.Pointer(&h.orders[n].gate)), open)
+	return device.OnStream, cmp.Or(err, h.launch(t, n, s))
+}
+
+func (h *holder) noteKnock(n device.Hold) {
+	if state, g := &h.holds[n], &h.gates; !state.forgotten {
+		state.knocked = true
+		g.waiting, g.since = append(g.waiting, n), time.Time{}
+		h.news.Push(n)
+	}
+}
+
+// letPass has a hold leave as soon as it arrives.
+func (h *holder) letPass(n device.Hold) {
+	h.holds[n].passed = true
+	h.orders[n].release.Store(pass)
+	h.orders[n].gate.Store(open)
+	h.gates.waiting = slices.DeleteFunc(h.gates.waiting, func(other device.Hold) bool { return other == n })
+}
+
+// watchGates opens them all if no work has finished for too long.
+func (h *holder) watchGates(now time.Time) {
+	g := &h.gates
+	if g.since.IsZero() || g.finished != h.finished {
+		g.since, g.finished = now, h.finished
+	}
+	stalled := now.Sub(g.since) > gatePatience
+	if stalled && h.added != h.finished {
+		g.openUntil = now.Add(openTime)
+	}
+	if stalled || now.Before(g.openUntil) {
+		for _, n := range g.waiting {
+			h.orders[n].gate.Store(open)
+		}
+		g.waiting = g.waiting[:0]
+	}
+}
+
+// patience returns how long the keeper's hold may stay without work.
+func (h *holder) patience() time.Duration {
+	if h.gates.used {
+		return restTime // another process may be waiting for the GPU
+	}
+	return idleTime
+}
+
+// awaitPassed gives the holds that were released at their gates the time to come and go.
+func (h *holder) awaitPassed() {
+	coming := func(state hold) bool { return state.knocked && !state.arrived }
+	for start := time.Now(); time.Since(start) < gatePatience; time.Sleep(50 * time.Microsecond) {
+		if h.collect(); !slices.ContainsFunc(h.holds, coming) {
+			return
+		}
+	}
+}
