@@ -104,7 +104,7 @@ func (b *backoff) pause(e *localEngine, moved bool) bool {
 	default:
 		e.cfg.Seat.Relax(late, b.caller)
 	}
-	e.mu.Lock()
+	e.mu.LockLast()
 	return true
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -62,7 +61,7 @@ type localEngine struct {
 	spareServices spares[service]
 
 	// mu guards all the rest.
-	mu      sync.Mutex
+	mu      cpu.Mutex
 	closing bool
 
 	peers    map[int]*peer
