@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -108,7 +107,7 @@ func (d *Device) Wrap(ptr uintptr, t mem.DType, count int, stream uintptr) (b me
 		case ptr%uintptr(t.Size()) != 0:
 			return fault.Invalidf("%#x is not aligned to the %d bytes of %v", ptr, t.Size(), t)
 		default:
-			if err := cmp.Or(g.check(ptr, nbytes), g.checkMapped(ptr)); err != nil {
+			if err := g.checkForeign(ptr, nbytes); err != nil {
 				return err
 			}
 		}
@@ -118,9 +117,9 @@ func (d *Device) Wrap(ptr uintptr, t mem.DType, count int, stream uintptr) (b me
 	return b, wrap("Wrap", err)
 }
 
-// checkMapped refuses pinned host memory that this GPU does not reach at its host address.
-func (g *gpu) checkMapped(ptr uintptr) error {
-	if a, err := driver.AllocationAt(ptr); !a.Pinned {
+// checkForeign is check, and also refuses pinned host memory that this GPU does not reach at its host address.
+func (g *gpu) checkForeign(ptr uintptr, nbytes int) error {
+	if a, err := g.locate(ptr, nbytes); err != nil || !a.Pinned {
 		return err
 	}
 	return g.ctx.Do(func(t *driver.Thread) error {

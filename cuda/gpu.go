@@ -140,10 +140,21 @@ func (g *gpu) check(addr uintptr, nbytes int) error {
 	if g.startsBuffer(addr, nbytes) {
 		return nil // which spares a list of tensors a driver call for each
 	}
+	_, err := g.locate(addr, nbytes)
+	return err
+}
+
+// locate is check, by asking the driver.
+func (g *gpu) locate(addr uintptr, nbytes int) (driver.Allocation, error) {
 	a, err := driver.AllocationAt(addr)
+	if err != nil {
+		return a, err
+	}
+	return a, g.checkWithin(a, addr, nbytes)
+}
+
+func (g *gpu) checkWithin(a driver.Allocation, addr uintptr, nbytes int) error {
 	switch {
-	case err != nil:
-		return err
 	case a.Size == 0:
 		return fault.Invalidf("%#x is not live GPU memory: it is a host pointer that is not pinned, or was freed", addr)
 	case !a.Pinned && a.Ordinal != g.ordinal:

@@ -102,13 +102,13 @@ type job struct {
 }
 
 // hostOnly skips a test in the run that is there for the real GPU.
-func hostOnly(t *testing.T) {
+func hostOnly(t testing.TB) {
 	if realGPU {
 		t.Skip("uses no real GPU")
 	}
 }
 
-func (s setup) join(t *testing.T) *job {
+func (s setup) join(t testing.TB) *job {
 	t.Helper()
 	if s.memory == onHost || s.gpus != nil {
 		hostOnly(t)
