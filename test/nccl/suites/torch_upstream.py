@@ -95,6 +95,7 @@ def run_test(name: str) -> None:
     finally:
         os.environ.clear()
         os.environ |= env
+        dist.set_debug_level_from_env()  # some tests leave it raised
 
 
 def run_and_tidy(name: str) -> None:
