@@ -57,8 +57,12 @@ func doublingLoad(m *model, _ call.Kind, nbytes float64) load {
 		hops, messages, total = hops+2, messages+2, total+2*spare
 	}
 	sent := float64(messages) * nbytes
-	return load{
+	l := load{
 		hops: float64(hops), messages: float64(messages), sent: sent, reduced: sent, wire: m.fromAll(sent), block: nbytes,
 		idle: 1 - float64(total)/max(1, float64(messages)*m.ranks),
 	}
+	if m.GPUs {
+		l.copied = nbytes / 2 // all of it in a call that is in place, which the choice cannot depend on
+	}
+	return l
 }

@@ -24,7 +24,7 @@ func TestEachFactCanChangeTheChoice(t *testing.T) {
 			call.AllReduce, 64, Facts{Hosts: together(16), Sockets: true}, Facts{Hosts: together(16), Sockets: true, Cores: 0.125}, Doubling, Binary,
 		},
 		"a larger cache": {
-			call.AllGather, 512 << 10, Facts{Hosts: together(8), Sockets: true}, Facts{Hosts: together(8), Sockets: true, Cache: 2 << 20}, Direct, Doubling,
+			call.AllGather, 1 << 20, Facts{Hosts: together(8), Sockets: true}, Facts{Hosts: together(8), Sockets: true, Cache: 2 << 20}, Ring, Doubling,
 		},
 		"faster NICs": {
 			call.AllToAll, 64 << 10, Facts{Hosts: spread(16, 1), Gbps: 1}, Facts{Hosts: spread(16, 1), Gbps: 400}, Direct, Bruck,
