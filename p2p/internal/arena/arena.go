@@ -19,6 +19,7 @@ import (
 	"math/bits"
 	"os"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -237,6 +238,7 @@ func (a *Arena) end(state State) {
 	if a.plan.stripes > 1 {
 		// A worker may have stamped since it was last looked for.
 		a.stamped, a.workers.seen = true, a.workers.pulse.Load()
+		a.workers.lastUse = time.Now()
 	}
 }
 

@@ -13,6 +13,9 @@ import (
 // workerPatience is how long a worker looks for work in vain before it sleeps.
 const workerPatience = 300 * time.Microsecond
 
+// worthWaking is the size from which a lone call gains more from its workers than it takes to wake them.
+const worthWaking = 4 << 20
+
 // workers advance the stripes after the first, one each. They only help: a stripe whose
 // worker is asleep or late is advanced by the Arena's caller.
 type workers struct {
@@ -24,12 +27,19 @@ type workers struct {
 	open  atomic.Int32  // the stripes after the first that are not over
 	pulse atomic.Uint32 // counts their rounds
 	seen  uint32        // the pulse when the caller last looked
+
+	wanted  bool      // for this call
+	lastUse time.Time // the end of the last call that had stripes
 }
 
 // openStripes lets the stripes after the first begin.
 func (a *Arena) openStripes() {
-	cpu.GoTo(a.seat.Station(0, a.Stripes))
-	a.workers.open.Store(int32(a.plan.stripes - 1))
+	w := &a.workers
+	w.wanted = a.call.Bytes >= worthWaking || time.Since(w.lastUse) < workerPatience
+	if w.wanted {
+		cpu.GoTo(a.seat.Station(0, a.Stripes))
+	}
+	w.open.Store(int32(a.plan.stripes - 1))
 	for i := 1; i < a.plan.stripes; i++ {
 		s := &a.stripes[i]
 		s.Lock()
@@ -85,6 +95,9 @@ func (a *Arena) tendStripes(firstMoved bool) bool {
 
 func (a *Arena) summon() {
 	w := &a.workers
+	if !w.wanted {
+		return
+	}
 	if w.bells == nil {
 		w.bells = make([]chan struct{}, a.Stripes)
 		for i := 1; i < a.Stripes; i++ {
