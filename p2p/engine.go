@@ -101,6 +101,7 @@ type localEngine struct {
 	// Memory for reuse, so that a steady state allocates none.
 	header   link.Header
 	gathered []byte
+	extents  extentGroup
 	fold     stage.Fold
 	scratch  stage.Scratch
 	payloads payloadPool

@@ -15,78 +15,95 @@ type Extent struct {
 	Offset, Count int
 }
 
-// A list of extents travels in parts, each of which can be read by itself. A part is a
-// series of entries, which start with an unsigned varint:
+// A list of extents travels in parts, each of which can be read by itself. A part is a series
+// of groups, whose extents have one Region and one count, as the pages of a cache do:
 //
-//	0          16 bytes follow: the Handle of the next extents
-//	count + 1  a signed varint follows: the offset, less the end of the extent before
+//	2 bytes    the number of extents, plus namesRegion if a Handle follows
+//	16 bytes   the Handle, unless it is that of the group before
+//	8 bytes    the count
+//	8 bytes    for each extent, its offset
 //
-// A Handle sets that end to zero. A page of a cache takes about six bytes this way.
+// No byte moves before the whole list is checked, so the fields are made for speed, not size.
 const (
+	namesRegion = 1 << 15
+	wordSize    = 8
+	maxHeading  = 2 + handleSize + wordSize
+
 	// maxExtents bounds a list after merging, and the unanswered lists of a Conn together.
 	maxExtents = 1 << 20
 	// maxPart leaves room in a frame for the data of a small Write.
 	maxPart = link.MaxPayload - maxInline
-	// maxEntries is the size of a Handle's entry and an extent's together.
-	maxEntries = 1 + handleSize + 2*binary.MaxVarintLen64
 )
+
+var le = binary.LittleEndian
 
 // An extentList is a list of extents as it travels.
 type extentList struct {
 	encoded []byte
 	starts  []int // of the parts in encoded; there is at least one
 	length  int   // in extents
-
-	region Handle // and end of the last extent in the last part
-	end    int
 }
 
 // encode sets l to the extents, of which it merges those that continue each other. They
 // must hold count elements.
 func (l *extentList) encode(extents []Extent, count int) error {
-	l.encoded, l.starts, l.length = l.encoded[:0], append(l.starts[:0], 0), 0
-	var region *Handle // with offset and length, the extent that is being merged
-	var offset, length, total int
+	total := 0
 	for i := range extents {
 		x := &extents[i]
 		if x.Offset < 0 || x.Count < 0 || x.Count > math.MaxInt-max(x.Offset, total) {
 			return fault.Invalidf("extent %d has the offset %d and the count %d", i, x.Offset, x.Count)
 		}
 		total += x.Count
-		if i > 0 && x.Offset == offset+length && x.Region == *region {
-			length += x.Count
-			continue
-		}
-		if i > 0 {
-			l.add(region, offset, length)
-		}
-		region, offset, length = &x.Region, x.Offset, x.Count
 	}
-	if len(extents) > 0 {
-		l.add(region, offset, length)
-	}
-	switch {
-	case total != count:
+	if total != count {
 		return fault.Invalidf("the extents hold %d elements, and the buffer %d", total, count)
-	case l.length > maxExtents:
+	}
+	l.encoded, l.starts, l.length = l.encoded[:0], append(l.starts[:0], 0), 0
+	for region := (*Handle)(nil); len(extents) > 0; {
+		if len(l.encoded)+maxHeading+wordSize > l.partLimit() {
+			l.starts, region = append(l.starts, len(l.encoded)), nil
+		}
+		region, extents = &extents[0].Region, l.addGroup(extents, region)
+	}
+	if l.length > maxExtents {
 		return fault.Invalidf("%d extents are left after merging, and one call takes at most %d", l.length, maxExtents)
 	}
 	return nil
 }
 
-func (l *extentList) add(region *Handle, offset, count int) {
-	encoded := l.encoded
-	used := len(encoded) - l.starts[len(l.starts)-1]
-	if used+maxEntries > maxPart {
-		l.starts, used = append(l.starts, len(encoded)), 0
+func (l *extentList) partLimit() int { return l.starts[len(l.starts)-1] + maxPart }
+
+// addGroup encodes the first extents, after a group of the Region before. It returns the rest.
+func (l *extentList) addGroup(extents []Extent, before *Handle) []Extent {
+	region, heading, flag := &extents[0].Region, len(l.encoded), 0
+	count, _ := merge(extents)
+	encoded := append(l.encoded, 0, 0)
+	if before == nil || *before != *region {
+		encoded, flag = append(encoded, region.id[:]...), namesRegion
 	}
-	if used == 0 || *region != l.region {
-		encoded = append(append(encoded, 0), region.id[:]...)
-		l.region, l.end = *region, 0
+	encoded = le.AppendUint64(encoded, uint64(count))
+	n := 0
+	for room := (l.partLimit() - len(encoded)) / wordSize; n < room && len(extents) > 0 && extents[0].Region == *region; n++ {
+		merged, used := merge(extents)
+		if merged != count {
+			break
+		}
+		encoded, extents = le.AppendUint64(encoded, uint64(extents[0].Offset)), extents[used:]
 	}
-	l.encoded = binary.AppendVarint(binary.AppendUvarint(encoded, uint64(count)+1), int64(offset-l.end))
-	l.end = offset + count
-	l.length++
+	le.PutUint16(encoded[heading:], uint16(n|flag))
+	l.encoded, l.length = encoded, l.length+n
+	return extents
+}
+
+// merge returns the count of the first extents that continue each other, and how many they are.
+func merge(extents []Extent) (count, used int) {
+	first := &extents[0]
+	count, used = first.Count, 1
+	for used < len(extents) && extents[used].Offset == first.Offset+count && extents[used].Region == first.Region {
+		count += extents[used].Count
+		used++
+	}
+	return count, used
 }
 
 func (l *extentList) part(i int) []byte {
@@ -98,33 +115,41 @@ func (l *extentList) part(i int) []byte {
 
 var errBadList = errors.New("it sent a malformed list of extents")
 
-// An extentReader decodes one part of a list.
-type extentReader struct {
-	rest   []byte
-	named  bool   // a Handle has come
-	extent Extent // the latest; its Offset, its Count and their sum are not negative
+// An extentGroup is a group of a list. Its count, its offsets and their sums are not negative.
+type extentGroup struct {
+	region  Handle
+	count   int
+	offsets []int
+	highest int // of the offsets
 }
 
-// next reads an extent from a part that has bytes left.
-func (r *extentReader) next() error {
-	x := &r.extent
-	if r.rest[0] == 0 {
-		if len(r.rest) <= handleSize {
-			return errBadList
-		}
-		*x = Extent{Region: Handle{[handleSize]byte(r.rest[1:])}}
-		r.rest, r.named = r.rest[1+handleSize:], true
+// decode reads the group at the start of a part's rest, and returns what follows. Unless it is
+// the first, g holds the group before.
+func (g *extentGroup) decode(rest []byte, first bool) ([]byte, error) {
+	if len(rest) < 2 {
+		return nil, errBadList
 	}
-	head, n := binary.Uvarint(r.rest)
-	if n <= 0 || !r.named {
-		return errBadList
+	heading, rest := int(le.Uint16(rest)), rest[2:]
+	switch {
+	case heading&namesRegion != 0 && len(rest) >= handleSize:
+		g.region, rest = Handle{[handleSize]byte(rest)}, rest[handleSize:]
+	case heading&namesRegion != 0 || first:
+		return nil, errBadList
 	}
-	gap, m := binary.Varint(r.rest[n:])
-	// A sum that overflows comes out negative.
-	offset, count := int64(x.Offset+x.Count)+gap, head-1
-	if m <= 0 || offset < 0 || count > uint64(math.MaxInt-offset) {
-		return errBadList
+	n := heading &^ namesRegion
+	if n == 0 || len(rest) < (1+n)*wordSize {
+		return nil, errBadList
 	}
-	x.Offset, x.Count, r.rest = int(offset), int(count), r.rest[n+m:]
-	return nil
+	count, rest := le.Uint64(rest), rest[wordSize:]
+	var highest uint64
+	offsets := resize(g.offsets, n)
+	for i := range offsets {
+		offset := le.Uint64(rest[i*wordSize:])
+		offsets[i], highest = int(offset), max(highest, offset)
+	}
+	if count > math.MaxInt || highest > math.MaxInt-count {
+		return nil, errBadList
+	}
+	g.count, g.offsets, g.highest = int(count), offsets, int(highest)
+	return rest[n*wordSize:], nil
 }

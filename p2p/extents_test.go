@@ -7,14 +7,21 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/elem"
+	"github.com/goccl/goccl/internal/link"
+	"github.com/goccl/goccl/internal/span"
 )
 
 func decodeAll(part []byte) (extents []Extent, err error) {
-	for r := (extentReader{rest: part}); len(r.rest) > 0; {
-		if err := r.next(); err != nil {
+	for g := new(extentGroup); len(part) > 0; {
+		if part, err = g.decode(part, extents == nil); err != nil {
 			return extents, err
 		}
-		extents = append(extents, r.extent)
+		for _, offset := range g.offsets {
+			extents = append(extents, Extent{g.region, offset, g.count})
+		}
 	}
 	return extents, nil
 }
@@ -31,7 +38,7 @@ func TestExtentsAreMergedAndCutIntoParts(t *testing.T) {
 	}
 	var list extentList
 	require.NoError(t, list.encode(extents, pages*page))
-	assert.Less(t, len(list.encoded), 8*pages)
+	assert.Less(t, len(list.encoded), (wordSize+1)*pages)
 	assert.Greater(t, len(list.starts), 1)
 	var got []Extent
 	for i := range list.starts {
@@ -42,6 +49,29 @@ func TestExtentsAreMergedAndCutIntoParts(t *testing.T) {
 	}
 	assert.Equal(t, want, got)
 	assert.Zero(t, testing.AllocsPerRun(1, func() { _ = list.encode(extents, pages*page) }))
+}
+
+func TestExtentsOfAnyRegionsAndCountsArriveAsTheyAre(t *testing.T) {
+	rng := rand.New(rand.NewPCG(3, 3))
+	var list extentList
+	for range 20 {
+		extents, total := make([]Extent, rng.IntN(10_000)), 0
+		regions, counts := 1+rng.IntN(3), 1+rng.IntN(3)
+		for i := range extents {
+			extents[i] = Extent{handleOf(rng.IntN(regions)), i * 10, rng.IntN(counts)}
+			total += extents[i].Count
+		}
+		require.NoError(t, list.encode(extents, total))
+		got := []Extent{}
+		for i := range list.starts {
+			require.LessOrEqual(t, len(list.part(i)), maxPart)
+			part, err := decodeAll(list.part(i))
+			require.NoError(t, err)
+			got = append(got, part...)
+		}
+		require.Equal(t, extents, got)
+		require.Equal(t, len(extents), list.length)
+	}
 }
 
 func TestOverlapsAreFoundAsByComparingAllPairs(t *testing.T) {
@@ -76,9 +106,45 @@ func FuzzExtents(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, part []byte) {
 		extents, _ := decodeAll(part)
-		require.LessOrEqual(t, len(extents), len(part)/2)
+		require.LessOrEqual(t, len(extents), len(part)/wordSize)
 		for _, x := range extents {
 			require.True(t, x.Offset >= 0 && x.Count >= 0 && x.Offset+x.Count >= 0, "%v", x)
 		}
+	})
+}
+
+// BenchmarkExtents times what comes before the first byte of a transfer of scattered pages.
+func BenchmarkExtents(b *testing.B) {
+	const pages, page = 81920, 1 << 10
+	region := &Region{handle: handleOf(1), access: Readable, count: pages * page}
+	region.buf = span.View{Span: span.Span{Addr: 1 << 40, Len: pages * page}, Type: elem.U8}
+	var extents []Extent
+	for _, at := range rand.New(rand.NewPCG(1, 1)).Perm(pages) {
+		extents = append(extents, Extent{region.handle, at * page, page})
+	}
+	var list extentList
+	var overlaps overlapFinder
+	s := &service{
+		pair:   &pair{ch: &channel{e: &localEngine{regions: map[Handle]*Region{region.handle: region}}}},
+		header: link.Header{Kind: frameRead, Size: pages * page, Sig: call.Signature{Type: elem.U8}},
+	}
+	run := func(name string, f func()) {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				f()
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*pages), "ns/extent")
+		})
+	}
+	run("encode", func() { require.NoError(b, list.encode(extents, pages*page)) })
+	run("overlaps", func() { overlaps.find(extents) })
+	run("check", func() {
+		for i := range list.starts {
+			require.NoError(b, s.addPart(list.part(i)))
+		}
+		require.Equal(b, pages*page, s.memory.Len())
+		s.letGo()
+		s.memory.Reset()
+		s.extents = 0
 	})
 }

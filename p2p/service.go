@@ -87,24 +87,23 @@ func (pr *pair) onAsk(h *link.Header, payload []byte) error {
 }
 
 // addPart checks extents and adds their memory. It stops at the first that it refuses.
-func (s *service) addPart(part []byte) error {
+func (s *service) addPart(part []byte) (err error) {
 	t := &s.pair.served
 	var region *Region
-	for reader := (extentReader{rest: part}); len(reader.rest) > 0 && s.outcome == outcomeDone; {
-		if err := reader.next(); err != nil {
+	for g := &s.pair.ch.e.extents; len(part) > 0 && s.outcome == outcomeDone; {
+		if part, err = g.decode(part, region == nil); err != nil {
 			return err
 		}
-		s.extents++
-		t.extents++
+		s.extents += len(g.offsets)
+		t.extents += len(g.offsets)
 		if t.extents > maxExtents {
 			return fmt.Errorf("it has asked for more than %d extents at once", maxExtents)
 		}
-		x := &reader.extent
-		if region == nil || region.handle != x.Region {
-			region = s.use(x.Region)
+		if region == nil || region.handle != g.region {
+			region = s.use(g.region)
 		}
 		if region != nil {
-			s.addExtent(region, x)
+			s.addGroup(region, g)
 		}
 	}
 	return nil
@@ -132,19 +131,19 @@ func (s *service) use(handle Handle) *Region {
 	return nil
 }
 
-func (s *service) addExtent(region *Region, x *Extent) {
-	t, size, onGPU := &s.pair.served, region.buf.Type.Size(), region.buf.OnGPU()
+func (s *service) addGroup(region *Region, g *extentGroup) {
+	size, onGPU := region.buf.Type.Size(), region.buf.OnGPU()
 	switch {
-	case x.Offset+x.Count > region.count:
-		s.refuse(outcomeInvalid, "the extent of %d elements at offset %d is outside its Region of %d", x.Count, x.Offset, region.count)
-	case x.Count == 0:
-	case uint64(x.Count*size) > s.header.Size-uint64(s.memory.Len()):
+	case g.highest+g.count > region.count:
+		s.refuse(outcomeInvalid, "the extent of %d elements at offset %d is outside its Region of %d", g.count, g.highest, region.count)
+	case g.count == 0:
+	case uint64(g.count*size) > (s.header.Size-uint64(s.memory.Len()))/uint64(len(g.offsets)):
 		s.refuse(outcomeInvalid, "the extents hold more than the buffer")
 	case s.memory.Len() > 0 && onGPU != s.onGPU:
 		s.refuse(outcomeInvalid, "some of the extents are in host memory and others on a GPU: use a call for each")
 	default:
-		before := s.memory.Runs()
-		s.memory.Add(region.buf.Sub(x.Offset*size, x.Count*size))
+		t, before := &s.pair.served, s.memory.Runs()
+		s.memory.AddParts(region.buf.Span, size, g.offsets, g.count, before+maxServedRuns-t.runs)
 		s.onGPU = onGPU
 		t.runs += s.memory.Runs() - before
 		if t.runs > maxServedRuns {

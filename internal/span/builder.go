@@ -1,5 +1,7 @@
 package span
 
+import "slices"
+
 // A Builder joins Spans one at a time, in memory that it keeps for the next list. They
 // are all on the host or all on one GPU. The zero Builder is empty.
 type Builder struct {
@@ -22,6 +24,28 @@ func (b *Builder) Add(part Span) {
 		b.appendRuns(part, b.total)
 	}
 	b.total += part.Len
+}
+
+// AddParts appends parts of whole, which have count elements from each of the offsets. An element
+// has size bytes. It may stop early once there are more than mostRuns.
+func (b *Builder) AddParts(whole Span, size int, offsets []int, count, mostRuns int) {
+	n := count * size
+	for len(offsets) > 0 && (whole.List != nil || b.Runs() == 0) {
+		b.Add(whole.Sub(offsets[0]*size, n))
+		if offsets = offsets[1:]; b.Runs() > mostRuns {
+			return
+		}
+	}
+	if len(offsets) == 0 || n == 0 {
+		return
+	}
+	l, total := b.list, b.total
+	runs, ends := slices.Grow(l.runs, len(offsets)), slices.Grow(l.ends, len(offsets))
+	for _, offset := range offsets {
+		total += n
+		runs, ends = append(runs, whole.Sub(offset*size, n)), append(ends, total)
+	}
+	l.runs, l.ends, b.total = runs, ends, total
 }
 
 func (b *Builder) appendRuns(part Span, start int) {
