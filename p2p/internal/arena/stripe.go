@@ -2,7 +2,6 @@ package arena
 
 import (
 	"math/bits"
-	"slices"
 	"sync"
 	"unsafe"
 
@@ -26,7 +25,6 @@ type stripe struct {
 	step     int // the rounds of this call that are over
 
 	parts [][]byte // the inputs of a reduction
-	spare []byte   // stands in for a list where memory must be contiguous
 
 	_ [2 * lineSize]byte // keeps the stripes of different cores apart
 }
@@ -153,7 +151,7 @@ func (s *stripe) read() {
 		}
 		offset, n := s.extent(s.step, a.self)
 		result := s.data(s.next()[a.self], a.self, n)
-		s.fold(result, a.self, c.Src.Sub(offset, n), false)
+		s.fold(span.Of(result), a.self, c.Src.Sub(offset, n), false)
 		s.store(offset, result)
 	}
 }
@@ -203,43 +201,41 @@ func (s *stripe) copyOwn(to, from, n int) {
 // foldInto is fold with the result at an offset of Dst.
 func (s *stripe) foldInto(offset, piece int, own span.Span) {
 	c := &s.arena.call
-	if dst := c.Dst.Sub(offset, own.Len); dst.List == nil {
-		s.fold(dst.Bytes(), piece, own, c.Cold && dst.Host != own.Host)
-		return
-	}
-	result := s.spareBytes(own.Len)
-	s.fold(result, piece, own, false)
-	s.store(offset, result)
+	s.fold(c.Dst.Sub(offset, own.Len), piece, own, c.Cold)
 }
 
 // fold reduces one piece of every other member's buffer, and own in this member's place.
-func (s *stripe) fold(out []byte, piece int, own span.Span, cold bool) {
+func (s *stripe) fold(out span.Span, piece int, own span.Span, cold bool) {
+	if out.List == nil && own.List == nil {
+		s.foldRun(out.Bytes(), piece, 0, own.Bytes(), cold)
+		return
+	}
+	outs, owns := out.Cursor(), own.Cursor()
+	for done := 0; done < own.Len; {
+		n := owns.Contiguous(outs.Contiguous(own.Len - done))
+		s.foldRun(outs.Take(n).Bytes(), piece, done, owns.Take(n).Bytes(), cold)
+		done += n
+	}
+}
+
+// foldRun is fold for contiguous memory, from an offset in the piece.
+func (s *stripe) foldRun(out []byte, piece, offset int, own []byte, cold bool) {
 	a := s.arena
 	if len(out) == 0 {
 		return
 	}
 	parts := s.parts[:0]
 	for _, b := range s.current() {
-		parts = append(parts, s.data(b, piece, len(out)))
+		parts = append(parts, s.data(b, piece, offset+len(out))[offset:])
 	}
-	if own.List == nil {
-		parts[a.self] = own.Bytes()
-	} else {
-		parts[a.self] = s.spareBytes(len(out))
-		load(parts[a.self], own, 0)
-	}
+	parts[a.self] = own
 	switch sig := &a.call.Sig; {
 	case sig.Op == elem.Avg:
 		reduce.Fold(sig.Type, sig.Op, out, parts, a.Members)
-	case cold && len(parts) == 2:
+	case cold && len(parts) == 2 && &out[0] != &own[0]:
 		reduce.Streaming(sig.Type, sig.Op)(unsafe.Pointer(&out[0]), unsafe.Pointer(&parts[0][0]), unsafe.Pointer(&parts[1][0]), len(out))
 	default:
 		reduce.Fold(sig.Type, sig.Op, out, parts, 1)
 	}
 	parts[a.self], s.parts = nil, parts // or it would keep the caller's memory alive
-}
-
-func (s *stripe) spareBytes(n int) []byte {
-	s.spare = slices.Grow(s.spare[:0], n)[:n]
-	return s.spare
 }
