@@ -65,6 +65,10 @@ func (c *context) Check(addr uintptr, nbytes int) error {
 	return c.gpu.check(addr, nbytes)
 }
 
+func (c *context) Owns(addr uintptr, nbytes int) bool {
+	return !c.closed.Load() && c.gpu.startsBuffer(addr, nbytes)
+}
+
 func (c *context) Allocation(addr uintptr) (uintptr, int) {
 	a, _ := driver.AllocationAt(addr) // it is zero after an error
 	if a.Context == 0 {

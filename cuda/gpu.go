@@ -138,7 +138,7 @@ func (g *gpu) drop() error {
 // check says why the range is neither live memory of this GPU nor pinned host memory.
 func (g *gpu) check(addr uintptr, nbytes int) error {
 	if g.startsBuffer(addr, nbytes) {
-		return nil // which spares a list of tensors a driver call for each
+		return nil
 	}
 	_, err := g.locate(addr, nbytes)
 	return err

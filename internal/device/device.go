@@ -35,6 +35,9 @@ type Context interface {
 	// It is called for each buffer of each operation, so it is fast and does
 	// not allocate on success.
 	Check(addr uintptr, nbytes int) error
+	// Owns reports whether the range is the front of a live buffer that the GPU has allocated for the
+	// program. That spares a list of tensors a driver call for each.
+	Owns(addr uintptr, nbytes int) bool
 	// Allocation returns the range of the allocation at addr, if Check would judge all its
 	// parts alike. Otherwise, as for a reserved range that is mapped in pieces, nbytes is zero.
 	Allocation(addr uintptr) (start uintptr, nbytes int)
@@ -115,9 +118,9 @@ type Move struct {
 	// FromNIC must be set if a NIC wrote Src. On some GPUs a kernel that is
 	// already running can miss such writes, and read what was there before.
 	FromNIC bool
-	// Paged marks one of many short Moves that together are a large one. What counts for
-	// them is the rate, and not how soon the first is done.
-	Paged bool
+	// Whole is set in one of many short Moves that together are a large one, to its length.
+	// What counts for them is the rate, and not how soon the first is done.
+	Whole int
 }
 
 // A Fold sets Dst to the reduction of Srcs, left to right, over Len bytes of
@@ -131,6 +134,7 @@ type Fold struct {
 	Type    elem.Type
 	Op      elem.Op
 	Divisor int
+	Whole   int // as in a Move
 }
 
 // A Ticket numbers a Queue's batches from 1.

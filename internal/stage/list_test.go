@@ -48,6 +48,11 @@ func TestAListIsCheckedOnceForEachAllocation(t *testing.T) {
 	require.NoError(t, check())
 	assert.Equal(t, len(layers), counted.checks)
 
+	counted.checks = 0
+	whole := span.Join([]span.Span{span.Opaque(layers[1]).View().Span, span.Opaque(layers[0]).View().Span}, nil)
+	require.NoError(t, s.CheckBuffer(&span.View{Span: whole}))
+	assert.Zero(t, counted.checks, "the GPU knows its own buffers")
+
 	runs[len(runs)-1].Len++
 	require.ErrorContains(t, check(), "past the end")
 	runs[len(runs)-1].Len--
@@ -103,7 +108,7 @@ func TestOnlyLongListsOfShortPartsArePaged(t *testing.T) {
 		s.Unpack(&stage.Target{Buf: list}, 0, slot.Addr, slot.Len)
 		require.Len(t, gpu.queue.moves, 2*c.parts)
 		for _, m := range gpu.queue.moves {
-			require.Equal(t, c.paged, m.Paged, "%+v", c)
+			require.Equal(t, c.paged, m.Whole == slot.Len, "%+v", c)
 		}
 	}
 }

@@ -9,21 +9,29 @@ import (
 
 // Copy copies src to dst, both within the GPU's reach.
 func (s *Stager) Copy(dst, src span.Span) (ticket device.Ticket) {
-	paged := isPaged(dst) || isPaged(src)
+	whole := max(wholeOf(dst), wholeOf(src))
 	to, from := dst.Cursor(), src.Cursor()
 	for left := src.Len; left > 0; {
 		n := from.Contiguous(to.Contiguous(left))
-		ticket = s.move(device.Move{Dst: to.Take(n).Addr, Src: from.Take(n).Addr, Len: n, Paged: paged})
+		ticket = s.move(device.Move{Dst: to.Take(n).Addr, Src: from.Take(n).Addr, Len: n, Whole: whole})
 		left -= n
 	}
 	return ticket
 }
 
-// isPaged reports whether GPU work on s is best done as device.Move.Paged: by one launch,
-// whose start is small beside so many bytes.
+// isPaged reports whether GPU work on s is best done by one launch, whose start is small
+// beside so many bytes.
 func isPaged(s span.Span) bool {
 	const leastRuns, leastBytes = 16, 256 << 10
 	return s.List != nil && s.Len >= leastBytes && s.Len >= leastRuns*s.List.MeanRun()
+}
+
+// wholeOf returns device.Move.Whole for the work on s.
+func wholeOf(s span.Span) int {
+	if isPaged(s) {
+		return s.Len
+	}
+	return 0
 }
 
 // Copy copies src to dst in host memory, past the cache if dst is cold.
@@ -51,9 +59,9 @@ type Fold struct {
 
 // Into carries out f: on gpu, or on the host if that is nil.
 func (f *Fold) Into(dst span.Span, gpu *Stager) (ticket device.Ticket) {
-	outs := dst.Cursor()
+	outs, whole := dst.Cursor(), wholeOf(dst)
 	for _, in := range f.Inputs {
-		f.cursors = append(f.cursors, in.Cursor())
+		f.cursors, whole = append(f.cursors, in.Cursor()), max(whole, wholeOf(in))
 	}
 	for done := 0; done < dst.Len; {
 		n := outs.Contiguous(dst.Len - done)
@@ -73,7 +81,7 @@ func (f *Fold) Into(dst span.Span, gpu *Stager) (ticket device.Ticket) {
 		if gpu == nil {
 			reduce.Fold(f.Type, f.Op, out.Bytes(), f.host, f.Divisor)
 		} else {
-			ticket = gpu.fold(device.Fold{Dst: out.Addr, Srcs: f.gpu, Len: out.Len, Type: f.Type, Op: f.Op, Divisor: f.Divisor})
+			ticket = gpu.fold(device.Fold{Dst: out.Addr, Srcs: f.gpu, Len: out.Len, Type: f.Type, Op: f.Op, Divisor: f.Divisor, Whole: whole})
 		}
 		done += out.Len
 	}

@@ -97,10 +97,10 @@ func (s *Stager) Unpack(t *Target, offset int, src uintptr, nbytes int) device.T
 }
 
 func (s *Stager) unpack(t *Target, offset int, src uintptr, nbytes int, fromNIC bool) (ticket device.Ticket) {
-	w, paged := t.walk(offset, nbytes), isPaged(t.Buf.Sub(offset, nbytes))
+	w, whole := t.walk(offset, nbytes), wholeOf(t.Buf.Sub(offset, nbytes))
 	for done := 0; done < nbytes; {
 		buf, with := w.next(nbytes - done)
-		m := device.Move{Dst: buf.Addr, Src: src + uintptr(done), Len: buf.Len, FromNIC: fromNIC, Paged: paged}
+		m := device.Move{Dst: buf.Addr, Src: src + uintptr(done), Len: buf.Len, FromNIC: fromNIC, Whole: whole}
 		if t.Reduces() {
 			m.With, m.Type, m.Op = with.Addr, t.Type, t.Op
 		}

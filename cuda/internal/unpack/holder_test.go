@@ -284,7 +284,7 @@ func TestNothingIsLaunchedWhileAHoldWaits(t *testing.T) {
 		switch choice := rng.IntN(200); {
 		case choice < 2 && step < 200_000:
 			for range rng.IntN(8) {
-				last = q.Move(device.Move{Len: 1, Paged: true})
+				last = q.Move(device.Move{Len: 1, Whole: 1})
 			}
 		case choice == 2 && n == 0 && step < 200_000:
 			n, launched = q.Reserve(), false

@@ -121,7 +121,7 @@ func (q *Queue) Move(m device.Move) device.Ticket {
 // Fold implements device.Queue.
 func (q *Queue) Fold(f device.Fold) device.Ticket {
 	if len(f.Srcs) == 1 && f.Divisor <= 1 {
-		return q.Move(device.Move{Dst: f.Dst, Src: f.Srcs[0], Len: f.Len}) // keeps even a NaN's bits
+		return q.Move(device.Move{Dst: f.Dst, Src: f.Srcs[0], Len: f.Len, Whole: f.Whole}) // keeps even a NaN's bits
 	}
 	if len(f.Srcs) == 0 || len(f.Srcs) > maxSources {
 		q.fail(fmt.Errorf("a fold takes 1 to %d sources, not %d", maxSources, len(f.Srcs)))
@@ -133,7 +133,7 @@ func (q *Queue) Fold(f device.Fold) device.Ticket {
 	q.checkElements(f.Type, f.Op, addresses|uintptr(f.Len))
 	q.sources = append(q.sources[:0], f.Srcs...)
 	return q.add(&job{
-		Move:    device.Move{Dst: f.Dst, Len: f.Len, Type: f.Type, Op: f.Op},
+		Move:    device.Move{Dst: f.Dst, Len: f.Len, Type: f.Type, Op: f.Op, Whole: f.Whole},
 		sources: q.sources, divisor: max(f.Divisor, 1),
 	})
 }
@@ -194,13 +194,13 @@ func (q *Queue) suitsResident(m *device.Move) bool {
 	if m.FromNIC && !q.ordersNICWrites {
 		return false // a launch comes after the NIC's writes, and a doorbell need not
 	}
-	return q.resident != nil && !m.Paged && m.Len <= residentJobBytes && q.openBytes < residentBatchBytes
+	return q.resident != nil && m.Whole == 0 && m.Len <= residentJobBytes && q.openBytes < residentBatchBytes
 }
 
 // copierFor returns nil for work that is the kernel's.
 func (q *Queue) copierFor(m *device.Move) *copier {
 	switch {
-	case m.Op != 0, m.Paged && !q.opts.DriverCopies:
+	case m.Op != 0, m.Whole > 0 && !q.opts.DriverCopies:
 		return nil
 	case q.suitsEngine(m.Len) && q.pinStart(m.Dst) != 0:
 		return q.toHost

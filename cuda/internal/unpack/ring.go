@@ -118,7 +118,7 @@ func (r *ring) add(j *job) {
 }
 
 func (r *ring) addPieces(j *job) {
-	shape, piece := shapeOfMove(&j.Move), r.pieceBytes(j.Len)
+	shape, piece := shapeOfMove(&j.Move), r.pieceBytes(max(j.Len, j.Whole))
 	nbytes := min(j.Len, r.room()*piece)
 	for done := 0; done < nbytes; done += piece {
 		at := uintptr(done)
@@ -136,7 +136,7 @@ func (r *ring) addFold(j *job) {
 	if len(j.sources) > 1 {
 		tableEntries = ceilDiv(len(j.sources), perEntry)
 	}
-	piece := r.pieceBytes(j.Len)
+	piece := r.pieceBytes(max(j.Len, j.Whole))
 	pieces := min(ceilDiv(j.Len, piece), r.room()/(1+tableEntries))
 	var differences uintptr
 	for _, src := range j.sources {

@@ -36,6 +36,13 @@ func (c *context) Check(addr uintptr, nbytes int) error {
 	return err
 }
 
+func (c *context) Owns(addr uintptr, nbytes int) bool {
+	memory.RLock()
+	defer memory.RUnlock()
+	r, err := memory.findOn(c.gpu, addr, nbytes)
+	return err == nil && !c.closed.Load() && r.addr == addr && c.gpu.owns(r) && !r.pooled && !r.pinned
+}
+
 func (c *context) Allocation(addr uintptr) (uintptr, int) {
 	memory.RLock()
 	defer memory.RUnlock()
