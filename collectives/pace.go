@@ -29,6 +29,8 @@ const (
 	// segmentsInFlight is how many a paced call aims for. A few long ones would move in
 	// step, and leave the wire idle while their receiver passes them on.
 	segmentsInFlight = 16
+	// gpuSlices is how many a call on GPUs aims for, so that the GPU copies one while the links carry another.
+	gpuSlices = 4
 )
 
 // paceOf keeps a network's queues short where they would do harm. Segments that are in
@@ -81,6 +83,8 @@ func (m *model) segmentFor(l load) int {
 		if !l.uneven {                           // or ranks, which know different sizes, would cut differently
 			best = max(best, m.inFlight(l)/segmentsInFlight)
 		}
+	case m.GPUs && l.fill == 0 && !l.uneven:
+		best = l.block/gpuSlices - 1 // which is rounded up below
 	case l.fill > 0 && m.perCore == 1:
 		// This balances the cost of more messages against the wait for the first segment.
 		// Where cores are the limit instead, no rank waits with nothing to do.
