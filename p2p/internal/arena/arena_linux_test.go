@@ -42,11 +42,15 @@ func finish(t *testing.T, members []*Arena, random *rand.Rand) {
 	}
 }
 
-// cut returns b as a list of up to four runs of whole elements.
+// cut returns b as a list of runs of whole elements: up to four, or many short ones.
 func cut(b []byte, size int, random *rand.Rand) span.Span {
 	var parts []span.Span
-	for range 3 {
-		n := random.IntN(len(b)/size+1) * size
+	cuts, longest := 3, len(b)
+	if random.IntN(2) == 0 {
+		cuts, longest = len(b)/400, 1000
+	}
+	for range cuts {
+		n := random.IntN(min(len(b), longest)/size+1) * size
 		parts, b = append(parts, span.Of(b[:n])), b[n:]
 	}
 	return span.Join(append(parts, span.Of(b)), nil)
@@ -108,6 +112,9 @@ func checkCall(t *testing.T, members []*Arena, sig call.Signature, random *rand.
 		c := Call{Sig: sig, Dst: span.Of(dst), Src: span.Of(src), Bytes: max(len(dst), len(src)), Cold: random.IntN(2) == 0}
 		if random.IntN(3) == 0 {
 			c.Dst, c.Src = cut(dst, size, random), cut(src, size, random)
+		}
+		if random.IntN(2) == 0 {
+			a.workers.lastUse = time.Now().Add(time.Hour) // as in calls in a row, which use the workers
 		}
 		a.Begin(&c)
 		results, wanted = append(results, dst), append(wanted, want)
@@ -189,9 +196,20 @@ func TestASleeperIsWokenByTheNextStamp(t *testing.T) {
 	assert.False(t, early.Sleep(), "all have arrived")
 }
 
+func TestALoneCallWakesWorkersOnlyIfItIsLarge(t *testing.T) {
+	for nbytes, woken := range map[int]bool{worthWaking / 4: false, worthWaking: true} {
+		members := mapAll(t, Shape{2, 4})
+		for _, a := range members {
+			a.Begin(sum(make([]byte, nbytes)))
+		}
+		finish(t, members, rand.New(rand.NewPCG(1, 1)))
+		assert.Equal(t, woken, members[0].workers.bells != nil, "%d bytes", nbytes)
+	}
+}
+
 func TestStopLetsGoOfTheBuffers(t *testing.T) {
 	members := mapAll(t, Shape{2, 4})
-	data := [2][]byte{make([]byte, 2<<20), make([]byte, 2<<20)}
+	data := [2][]byte{make([]byte, worthWaking), make([]byte, worthWaking)}
 	for self, a := range members {
 		a.Begin(sum(data[self]))
 	}

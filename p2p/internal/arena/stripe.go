@@ -24,7 +24,8 @@ type stripe struct {
 	from, to int // the stripe's part of a share
 	step     int // the rounds of this call that are over
 
-	parts [][]byte // the inputs of a reduction
+	parts  [][]byte       // the inputs of a reduction
+	joined [16 << 10]byte // short runs of a list, on their way to a buffer
 
 	_ [2 * lineSize]byte // keeps the stripes of different cores apart
 }
@@ -106,16 +107,16 @@ func (s *stripe) write(mine *buffer) {
 	case p.pattern == foldAndShare:
 		for member := range a.others.All {
 			offset, n := s.extent(s.step, member)
-			load(s.data(mine, member, n), src, offset)
+			s.load(s.data(mine, member, n), src, offset)
 		}
 	case p.pattern == broadcast && int(a.call.Sig.Root) != a.self:
 	case p.pattern != scatter && p.pattern != scatterAndFold:
-		load(s.data(mine, 0, n), src, offset)
+		s.load(s.data(mine, 0, n), src, offset)
 	case n == p.share && n < 1<<10: // one copy is quicker than many short ones
-		load(s.data(mine, 0, src.Len), src, 0)
+		s.load(s.data(mine, 0, src.Len), src, 0)
 	default:
 		for member := range a.others.All {
-			load(s.data(mine, member, n), src, member*p.share+offset)
+			s.load(s.data(mine, member, n), src, member*p.share+offset)
 		}
 	}
 }
@@ -170,12 +171,19 @@ func (s *stripe) inTurn(yield func(int) bool) {
 	}
 }
 
-// load fills p from an offset of src.
-func load(p []byte, src span.Span, offset int) {
-	if from := src.Sub(offset, len(p)); from.List == nil {
+// load fills p, in this member's buffer, from an offset of src.
+func (s *stripe) load(p []byte, src span.Span, offset int) {
+	switch from := src.Sub(offset, len(p)); {
+	case from.List == nil:
 		reduce.Copy(p, from.Bytes())
-	} else {
+	case from.List.MeanRun() >= len(s.joined)/4:
 		from.Gather(p, reduce.Copy)
+	default: // a short copy would first fetch each line of p from the cores that have read it
+		for done := 0; done < len(p); done += len(s.joined) {
+			block := from.Sub(done, min(len(s.joined), len(p)-done))
+			block.Gather(s.joined[:], reduce.Copy)
+			reduce.Copy(p[done:], s.joined[:block.Len])
+		}
 	}
 }
 
