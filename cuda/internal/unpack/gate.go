@@ -59,7 +59,11 @@ func (h *holder) letPass(n device.Hold) {
 	h.holds[n].passed = true
 	h.orders[n].release.Store(pass)
 	h.orders[n].gate.Store(open)
-	h.gates.waiting = slices.DeleteFunc(h.gates.waiting, func(other device.Hold) bool { return other == n })
+	h.gates.leave(n)
+}
+
+func (g *gates) leave(n device.Hold) {
+	g.waiting = slices.DeleteFunc(g.waiting, func(other device.Hold) bool { return other == n })
 }
 
 // watchGates opens them all if no work has finished for too long.

@@ -15,10 +15,11 @@ const holderEntries = 1 << 13
 
 // These match the constants in kernels/unpack.cu.
 const (
-	holdNumbers  = device.MaxHolds + 1 // and the length of the ring of arrivals
-	pass, silent = 1 << 32, 1 << 33    // in order.release
-	leave        = 1 << 63             // in a doorbell
-	knock        = 1 << 31             // in an arrival
+	holdNumbers    = device.MaxHolds + 1
+	arrivalEntries = 2 * holdNumbers  // each may knock and arrive while nobody looks
+	pass, silent   = 1 << 32, 1 << 33 // in order.release
+	leave          = 1 << 63          // in a doorbell
+	knock          = 1 << 31          // in an arrival
 )
 
 // order is Order in kernels/unpack.cu.
@@ -74,7 +75,7 @@ func newHolder(t *driver.Thread, k *Kernels, gated bool) *holder {
 	res := &h.res
 	h.ring = ring{entries: pinned[descriptor](res, t, holderEntries), warps: residentBlocks * residentWarps}
 	h.mailboxes, h.orders = pinned[mailbox](res, t, residentBlocks), pinned[order](res, t, holdNumbers)
-	h.arrivals, h.keeper.stream = pinned[atomic.Uint64](res, t, holdNumbers), res.stream(t)
+	h.arrivals, h.keeper.stream = pinned[atomic.Uint64](res, t, arrivalEntries), res.stream(t)
 	h.stay = stayArg{
 		ring: h.arg(), mailboxes: addressOf(h.mailboxes), orders: addressOf(h.orders), arrivals: addressOf(h.arrivals),
 		entries: res.counters(t, 2*holdNumbers, h.keeper.stream),
@@ -150,8 +151,8 @@ func (h *holder) recycle(n device.Hold) {
 // collect takes in the holds that have announced themselves.
 func (h *holder) collect() {
 	for {
-		arrival := h.arrivals[h.seen%holdNumbers].Load()
-		if uint16(arrival) != uint16(h.seen/holdNumbers+1) {
+		arrival := h.arrivals[h.seen%arrivalEntries].Load()
+		if uint16(arrival) != uint16(h.seen/arrivalEntries+1) {
 			return
 		}
 		h.seen++
@@ -166,6 +167,7 @@ func (h *holder) collect() {
 func (h *holder) noteArrival(n device.Hold, turn uint32) {
 	state := &h.holds[n]
 	state.turn, state.arrived = turn, true
+	h.gates.leave(n) // it is still there if the driver has refused the gate
 	switch {
 	case state.forgotten:
 		if state.placement == device.OnStream {
@@ -290,6 +292,16 @@ func (h *holder) attend() error {
 		}
 	}
 	return h.keeper.err()
+}
+
+// settle waits for the work that has been published. The keeper's hold does that on a stream of its
+// own, which the program's do not wait for. After a fault it never ends.
+func (h *holder) settle() {
+	const patience = time.Second
+	for start := time.Now(); h.server != 0 && h.server == h.own && h.busy() && h.keeper.err() == nil && time.Since(start) < patience; {
+		time.Sleep(50 * time.Microsecond)
+		_ = h.reap(0) // which cannot fail
+	}
 }
 
 // dismiss releases every hold for good.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -27,8 +28,8 @@ type model struct {
 func newModel() *model {
 	h := &holder{
 		ring: ring{entries: make([]descriptor, 64), warps: 1}, holds: make([]hold, 1),
-		mailboxes: make([]mailbox, residentBlocks), orders: make([]order, holdNumbers), arrivals: make([]atomic.Uint64, holdNumbers),
-		seen: holdNumbers - 5, // so that the ring of arrivals wraps
+		mailboxes: make([]mailbox, residentBlocks), orders: make([]order, holdNumbers), arrivals: make([]atomic.Uint64, arrivalEntries),
+		seen: arrivalEntries - 5, // so that the ring of arrivals wraps
 	}
 	h.keeper.launches = make(chan struct{}, 1)
 	return &model{holder: h, entries: map[device.Hold]uint64{}, moved: map[uint32]int{}, count: h.seen}
@@ -41,7 +42,7 @@ type kernel struct {
 }
 
 func (m *model) announce(n device.Hold, rest uint64) {
-	m.arrivals[m.count%holdNumbers].Store(rest | uint64(n)<<16 | uint64(uint16(m.count/holdNumbers+1)))
+	m.arrivals[m.count%arrivalEntries].Store(rest | uint64(n)<<16 | uint64(uint16(m.count/arrivalEntries+1)))
 	m.count++
 }
 
@@ -244,6 +245,54 @@ func TestAGateOpensWhenTheKeeperIsStuck(t *testing.T) {
 	call()
 	watch(openTime)
 	require.False(t, work(), "gates are used again later")
+}
+
+func TestEveryHoldMayKnockAndArriveWhileNobodyPolls(t *testing.T) {
+	m := newModel()
+	var all []device.Hold
+	for n := m.reserve(); n != 0; n = m.reserve() {
+		all = append(all, n)
+	}
+	for _, n := range all {
+		m.forget(n, device.OnStream)
+		m.announce(n, knock)
+		m.announce(n, 1<<32)
+	}
+	m.collect()
+	require.Len(t, m.free, len(all))
+}
+
+func TestAHoldWhoseGateTheDriverRefusedLeavesNothingBehind(t *testing.T) {
+	m := newModel()
+	n := m.reserve()
+	m.announce(n, knock)
+	m.announce(n, 1<<32)
+	m.collect()
+	m.forget(n, device.OnStream)
+	require.False(t, m.occupied())
+}
+
+func TestSettleWaitsForTheKeepersWork(t *testing.T) {
+	rng, m := rand.New(rand.NewPCG(1, 0)), newModel()
+	m.reserve()
+	m.put(0, 0, 0, 0)
+	for m.submitted == 0 {
+		m.advance(rng)
+		m.collect()
+		require.NoError(t, m.submit(0))
+	}
+	var gpu sync.WaitGroup
+	gpu.Go(func() {
+		for m.mailboxes[0].status.Load() == 0 {
+			m.advance(rng)
+		}
+	})
+	for tries := 0; m.busy(); tries++ { // on a loaded machine its patience may run out
+		require.Less(t, tries, 60)
+		m.settle()
+	}
+	gpu.Wait()
+	require.Equal(t, 1, m.moved[0])
 }
 
 // A launcherModel fails the test where a launch could wait for a hold that waits for the host.

@@ -326,6 +326,7 @@ func (q *Queue) fail(err error) {
 	if q.err == nil {
 		q.Rest()
 		if q.holder != nil {
+			q.holder.settle()
 			q.holder.dismiss()
 		}
 		_ = q.ctx.Do(q.res.wait) // err is the cause of any failure here
