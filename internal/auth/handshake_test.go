@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -148,7 +149,7 @@ func against(peerSays []byte) *handshake {
 
 func TestOtherVersion(t *testing.T) {
 	future := []byte("goccl\n\x01\x02 and a longer opening than today's")
-	require.ErrorContains(t, against(future).greet(testHello), "versions differ: 2 here, 258 at the other end")
+	require.ErrorContains(t, against(future).greet(testHello), fmt.Sprintf("versions differ: %d here, 258 at the other end", WireVersion))
 
 	r := defaultRig(t)
 	conn := dial(t, r.addr)
@@ -157,7 +158,7 @@ func TestOtherVersion(t *testing.T) {
 	prefix := make([]byte, prefixBytes)
 	_, err = io.ReadFull(conn, prefix)
 	require.NoError(t, err)
-	assert.Equal(t, "goccl\n\x00\x02", string(prefix))
+	assert.Equal(t, "goccl\n\x00\x03", string(prefix))
 	conn.Close()
 	assert.Equal(t, 258, requireRefusal(t, <-r.rejected, WrongVersion).Version)
 }
@@ -212,7 +213,7 @@ func TestKeyDerivationIsStable(t *testing.T) {
 
 func FuzzHandshake(f *testing.F) {
 	f.Add([]byte("GET / HTTP/1.1\r\n"))
-	f.Add(append([]byte("goccl\n\x00\x02"), make([]byte, nonceBytes+proofBytes)...))
+	f.Add(append([]byte("goccl\n\x00\x03"), make([]byte, nonceBytes+proofBytes)...))
 	f.Fuzz(func(t *testing.T, peerSays []byte) {
 		require.Error(t, against(peerSays).greet(testHello))
 		h := against(peerSays)
