@@ -29,6 +29,8 @@ const (
 	// segmentsInFlight is how many a paced call aims for. A few long ones would move in
 	// step, and leave the wire idle while their receiver passes them on.
 	segmentsInFlight = 16
+	// sparePeers keep a port busy while a peer is still at a longer block for another rank.
+	sparePeers = 2
 	// gpuSlices is how many a call on GPUs aims for, so that the GPU copies one while the links carry another.
 	gpuSlices = 4
 )
@@ -50,6 +52,9 @@ func (m *model) paceOf(l load, blocks int) pace {
 	peers := math.Floor(max(leastWindow, segments) / leastWindow)
 	if l.block <= float64(segment) { // one slice
 		peers = math.Ceil(max(leastWindow, m.inFlight(l)/max(l.block, 1)))
+	}
+	if l.uneven {
+		peers += sparePeers
 	}
 	if peers >= remote {
 		return pace{segment: int32(segment), window: windowOf(int(segments / remote))}
