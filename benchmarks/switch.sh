@@ -110,13 +110,23 @@ run_ranks() {
 }
 
 # The wire's limit is the time that the bytes take which must cross the busiest port in
-# one direction. Headers count against goccl. For alltoallv they are the average port's.
+# one direction. Headers count against goccl.
 print_shares() {
 	awk -v op="$1" -v hosts="$hosts" -v ranks="$ranks" -v mbits="$mbits" '
+		# The bytes that leave a host in an alltoallv. The shares are unevenCounts in layout.go.
+		function leaving(host,    all, from, to, sum) {
+			all = hosts * ranks
+			for (from = host * ranks; from < (host + 1) * ranks; from++)
+				for (to = 0; to < all; to++)
+					if (int(to / ranks) != host) sum += 1 + (2 * ((from + to) % all) - (all - 1)) / (2 * all)
+			return sum / all
+		}
 		BEGIN {
 			crossing = (hosts - 1) / hosts
 			if (op == "all_reduce") crossing *= 2
 			if (op ~ /^alltoall/) crossing *= ranks
+			for (host = 0; op == "alltoallv" && host < hosts; host++)
+				if (leaving(host) > crossing) crossing = leaving(host)
 			if (op == "broadcast" || op == "reduce") crossing = 1
 		}
 		!/^#/ && NF == 13 && $6 > 0 {
