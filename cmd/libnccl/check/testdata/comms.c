@@ -122,6 +122,24 @@ SCENARIO(exit_without_destroy, 2) {
   FAILS(state_of(comm), ncclRemoteError, "rank 1");
 }
 
+// DDP does this when one rank finds that the models differ.
+SCENARIO(receiver_destroys_first, 2) {
+  for (int root = 0; root < 2; root++) {
+    ncclComm_t comm = join();
+    check_comm(comm, rank, size);
+    cudaStream_t s = new_stream();
+    float *x = FLOATS(s, 10, 1);
+    if (rank == 0) OK(ncclBcast(x, 10, ncclFloat, root, comm, s));
+    barrier();
+    if (rank == 0) {
+      synchronize();
+      OK(ncclCommFinalize(comm));
+      CHECK(state_of(comm) == (root == 0 ? ncclSuccess : ncclRemoteError));
+    }
+    OK(ncclCommDestroy(comm));
+  }
+}
+
 SCENARIO(mismatch, 2) {
   ncclComm_t comm = join();
   cudaStream_t s = new_stream();

@@ -143,6 +143,9 @@ func (s *step) shares(rank, size int) (sends, recvs int) {
 	return 1, 1
 }
 
+// fills reports whether the call proper writes to this rank's memory.
+func (s step) fills() bool { return s.dst.Len() > 0 && (s.Kind != Broadcast || s.src.Len() == 0) }
+
 func bytesIn(b mem.Buffer) int { return b.Len() * b.DType().Size() }
 
 func (s *step) chooseStaging() error {

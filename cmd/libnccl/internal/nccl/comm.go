@@ -42,6 +42,7 @@ type Comm struct {
 	revoked   atomic.Bool
 	finalized atomic.Bool
 	last      atomic.Pointer[comm.Request] // calls end in order
+	lastFill  atomic.Pointer[comm.Request] // the last that writes to this rank's memory
 	// unwatched is set if a call may be running, or have failed, that last does not stand for.
 	unwatched atomic.Bool
 	captured  atomic.Bool // a graph has one of its calls
@@ -102,7 +103,12 @@ func (c *Comm) State() error {
 	err := c.data.Err()
 	// As in NCCL, a rank that has gone is an error only once a call has needed it. PyTorch
 	// relies on that when it shrinks, and when ranks exit one after the other.
-	if ResultOf(err) == RemoteError && !c.unwatched.Load() && succeeded(c.last.Load()) {
+	needed := c.last.Load()
+	if errors.Is(err, comm.ErrClosed) {
+		// NCCL's sends can end without their receiver, and DDP tidies up behind one that it never meant to take.
+		needed = c.lastFill.Load()
+	}
+	if ResultOf(err) == RemoteError && !c.unwatched.Load() && succeeded(needed) {
 		return nil
 	}
 	return err

@@ -121,6 +121,9 @@ func (c *Comm) start(steps []step, stream uintptr) error {
 		return nil
 	})
 	if !isOver(r) {
+		if slices.ContainsFunc(steps, step.fills) {
+			c.lastFill.Store(r)
+		}
 		c.last.Store(r)
 		return nil
 	}
