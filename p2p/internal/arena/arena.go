@@ -125,6 +125,7 @@ func Map(file *os.File, shape Shape, self int, seat *cpu.Seat) (*Arena, error) {
 	for i := range a.stripes {
 		s := &a.stripes[i]
 		s.arena = a
+		s.parts = make([][]byte, 0, shape.Members+partsPadding)
 		for parity := range s.buffers {
 			for member := range shape.Members {
 				s.buffers[parity] = append(s.buffers[parity], &buffers[(member*shape.Stripes+i)*2+parity])

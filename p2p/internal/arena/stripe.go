@@ -30,6 +30,9 @@ type stripe struct {
 	_ [2 * lineSize]byte // keeps the stripes of different cores apart
 }
 
+// partsPadding keeps the parts of different stripes two cache lines apart. They are written for each run of a list.
+const partsPadding = 2*lineSize/int(unsafe.Sizeof([]byte{})) + 1
+
 func (s *stripe) current() []*buffer { return s.buffers[s.round%2] }
 
 func (s *stripe) next() []*buffer { return s.buffers[(s.round+1)%2] }
