@@ -230,8 +230,8 @@ func (m *model) suits(candidate *method, nbytes int) bool {
 	switch {
 	case candidate.algorithm == Hierarchical:
 		return m.hosts > 1 && m.perHost > 1 // otherwise it is the ring, or a slower Direct
-	case candidate.limit > 0 && m.loopbackWithCores():
-		return nbytes <= m.Cache/2 // the messages that it saves cost more there
+	case candidate.limit > 0 && m.loopbackWithCores() && m.Cores <= 2:
+		return nbytes <= m.Cache/2 // the messages that it saves cost more there, with no workers to share them
 	case candidate.limit > 0:
 		return nbytes <= m.Cache/4 // each round reads the whole buffer again
 	}
