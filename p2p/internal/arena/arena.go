@@ -257,7 +257,7 @@ func (a *Arena) Stop() {
 	a.end(Mismatched)
 }
 
-// Awaited returns the members that the call cannot go on without.
+// Awaited returns the members that the call cannot go on without, but for the stripes that workers are at.
 func (a *Arena) Awaited() Set {
 	awaited, _ := a.survey()
 	return awaited
@@ -270,7 +270,11 @@ func (a *Arena) survey() (awaited Set, ready bool) {
 	}
 	for i := range a.plan.stripes {
 		s := &a.stripes[i]
-		s.Lock()
+		// Waiting for a worker would put the caller to sleep. It leaves its stripe soon if that is held up.
+		if a.workers.present[i].Load() || !s.TryLock() {
+			ready = true
+			continue
+		}
 		if s.busy {
 			ready = s.arrived() || ready
 			awaited |= s.missing
