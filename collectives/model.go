@@ -29,6 +29,7 @@ type model struct {
 type medium struct {
 	hop     float64 // for a message to arrive
 	message float64 // for a rank to send one and take one
+	taking  float64 // the part of that which is for taking one
 	tracked float64 // more for that, outside the engine's quick path
 	byte    float64 // for a rank to send one and take one
 	reduce  float64 // more, to reduce it
@@ -41,16 +42,16 @@ type medium struct {
 
 var (
 	sharedMemory = medium{
-		hop: 0.2, message: 0.5, tracked: 0.75, byte: 3.2e-4, reduce: 1e-5, copy: 1e-4, step: 0.05,
+		hop: 0.2, message: 0.5, taking: 0.5, tracked: 0.75, byte: 3.2e-4, reduce: 1e-5, copy: 1e-4, step: 0.05,
 		leastSegment: 16 << 10, segment: 256 << 10, flight: 1 << 20,
 	}
 	loopback = medium{
-		hop: 1.5, message: 8, tracked: 2, byte: 6e-4, reduce: 5e-5, copy: 6e-5, step: 0.05,
+		hop: 1.5, message: 8, taking: 0.2, tracked: 2, byte: 6e-4, reduce: 5e-5, copy: 6e-5, step: 0.05,
 		leastSegment: 32 << 10, segment: 512 << 10, flight: 2 << 20,
 	}
 	// The least segment is too long to be sent unasked, which would use only one connection.
 	network = medium{
-		hop: 15, message: 8, tracked: 2, byte: 1e-4, reduce: 5e-5, copy: 6e-5, step: 0.05,
+		hop: 15, message: 8, taking: 0.2, tracked: 2, byte: 1e-4, reduce: 5e-5, copy: 6e-5, step: 0.05,
 		leastSegment: 68 << 10, segment: 512 << 10, flight: 16 << 20,
 	}
 )
@@ -142,7 +143,11 @@ func (m *model) passes(kind call.Kind, nbytes float64, l load) load {
 func (m *model) flow(kind call.Kind, nbytes, children, hops, fill float64) load {
 	l := load{hops: hops, fill: fill, wire: children * nbytes, block: nbytes, oneWay: true}
 	if kind.Reduces() {
-		l.messages, l.sent, l.reduced = children, l.wire, l.wire
+		l.messages, l.reduced = float64(children*m.taking), l.wire
+		if hops > 1 { // it passes the result on
+			l.messages += 1 - m.taking
+		}
+		l.messages, l.sent = max(l.messages, 1), (children+1)/2*nbytes
 	} else {
 		l.messages = (children + 1) / 2 // it takes one, and sending is half of a message's cost
 		l.sent = l.messages * nbytes
