@@ -18,6 +18,9 @@ const (
 	leastSharedBroadcast = 32 << 10
 	// Two ranks gain nothing from an arena but the use of their spare cores.
 	leastSharedByTwo = 256 << 10
+	// Between these sizes a few ranks exchange their shares sooner in messages, which they read as
+	// they come. In an arena nobody reads before all have written.
+	leastInMessages, mostInMessages = 16 << 10, 64 << 10
 	// In an arena every rank waits for all the others. Beyond fewRanks, that pays only if at
 	// most two take turns on a core.
 	fewRanks = 8
@@ -32,6 +35,8 @@ func (m *model) shares(kind call.Kind, nbytes int) bool {
 	case m.ranks < 2 || m.ranks > engine.MaxArenaPeers || m.ranks > fewRanks && m.perCore > 2:
 		return false
 	case m.ranks == 2 && (m.stripes() == 1 || nbytes < leastSharedByTwo):
+		return false
+	case m.ranks <= 4 && m.perCore == 1 && kind != call.AllReduce && kind != call.Broadcast && leastInMessages < nbytes && nbytes <= mostInMessages:
 		return false
 	case kind == call.Broadcast && m.perCore > 1:
 		return nbytes > 2*leastSharedBroadcast // its wait would also be for the others' turns

@@ -148,7 +148,7 @@ func TestOneHostsCallsAskForAnArenaAndReduceInRankOrder(t *testing.T) {
 	}
 	for _, nbytes := range []int{8, 64 << 10, 64 << 20} {
 		require.Equal(t, 1, stripes(Facts{Hosts: together(16)}, call.AllReduce, nbytes))
-		require.Equal(t, 4, stripes(Facts{Hosts: together(4), Cores: 4}, call.ReduceScatter, nbytes))
+		require.Equal(t, 4, stripes(Facts{Hosts: together(5), Cores: 4}, call.ReduceScatter, nbytes))
 		for _, f := range []Facts{
 			{Hosts: together(4), Sockets: true}, {Hosts: together(4), GPUs: true}, {Hosts: together(4), Force: Ring},
 			{Hosts: [][]int{{0, 1}, {2, 3}}}, {Hosts: together(2)}, {Hosts: together(65)}, {Hosts: together(16), Cores: 0.25},
@@ -156,5 +156,6 @@ func TestOneHostsCallsAskForAnArenaAndReduceInRankOrder(t *testing.T) {
 			require.Zero(t, stripes(f, call.AllReduce, nbytes), "%+v", f)
 		}
 	}
+	require.Zero(t, stripes(Facts{Hosts: together(4)}, call.AllToAll, 64<<10), "a few ranks are sooner done in messages")
 	require.Zero(t, stripes(Facts{Hosts: together(4)}, call.Broadcast, 1<<10), "the root of a small one must not wait")
 }
