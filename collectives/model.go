@@ -65,6 +65,8 @@ const (
 	contextSwitch = 2
 	// manyPeers is what a byte costs more if a host's wire, a GPU or a core serves many at once.
 	manyPeers = 1.15
+	// crowdedBlock is the block above which that also holds for ranks that share cores.
+	crowdedBlock = 128 << 10
 	// overlap is the part of its start-up that counts for a call whose data flows one
 	// way. The rest overlaps the next call, as when a program broadcasts many tensors.
 	overlap = 0.4
@@ -175,7 +177,8 @@ func (m *model) time(l load) float64 {
 	if l.relays || slices > 1 {
 		message += m.tracked
 	}
-	if l.manyPeers && (m.GPUs || m.loopbackWithCores()) { // they compete for staging memory, or for the cache
+	// Peers compete for staging memory, or for the cache.
+	if l.manyPeers && (m.GPUs || m.isLoopback() && (m.perCore == 1 || l.block > crowdedBlock)) {
 		l.sent *= manyPeers
 	}
 	work := dot(slices*l.messages, message, slices*l.steps, m.step, l.sent, m.byte, l.reduced, m.reduce, l.copied, m.copy)
@@ -235,7 +238,7 @@ func (m *model) suits(candidate *method, nbytes int) bool {
 	switch {
 	case candidate.algorithm == Hierarchical:
 		return m.hosts > 1 && m.perHost > 1 // otherwise it is the ring, or a slower Direct
-	case candidate.limit > 0 && m.loopbackWithCores() && m.Cores <= 2:
+	case candidate.limit > 0 && m.isLoopback() && m.perCore == 1 && m.Cores <= 2:
 		return nbytes <= m.Cache/2 // the messages that it saves cost more there, with no workers to share them
 	case candidate.limit > 0:
 		return nbytes <= m.Cache/4 // each round reads the whole buffer again
@@ -243,8 +246,8 @@ func (m *model) suits(candidate *method, nbytes int) bool {
 	return true
 }
 
-// loopbackWithCores reports whether the ranks of one host talk over TCP, each from its own core.
-func (m *model) loopbackWithCores() bool { return m.Sockets && m.hosts == 1 && m.perCore == 1 }
+// isLoopback reports whether all ranks are on one host, and talk over TCP.
+func (m *model) isLoopback() bool { return m.Sockets && m.hosts == 1 }
 
 // lg returns the logarithm of n to base 2, rounded up.
 func lg(n int) int { return bits.Len(uint(n - 1)) }
