@@ -25,8 +25,6 @@ import (
 //
 // While the stream is captured, calls go into its graph and run at each replay. All ranks must
 // then capture a collective, and replay it equally often.
-//
-// So far this has not run on a real GPU.
 func (c *Comm) OnStream(stream uintptr) *Comm {
 	if c == nil || c.group == nil {
 		return c
