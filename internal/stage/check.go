@@ -30,11 +30,11 @@ func (s *Stager) checkList(list span.Span) error {
 	known := make([]allocation, 0, knownAllocations) // by address
 	misses := 0
 	for _, run := range list.Runs {
-		if s.Owns(run.Addr, run.Len) {
-			continue
-		}
 		i, _ := slices.BinarySearchFunc(known, run.Addr+1, func(a allocation, end uintptr) int { return cmp.Compare(a.end, end) })
 		if i < len(known) && known[i].start <= run.Addr && uintptr(run.Len) <= known[i].end-run.Addr {
+			continue
+		}
+		if s.Owns(run.Addr, run.Len) {
 			continue
 		}
 		if err := s.Check(run.Addr, run.Len); err != nil {
