@@ -26,6 +26,18 @@ func decodeAll(part []byte) (extents []Extent, err error) {
 	return extents, nil
 }
 
+func decodeList(t *testing.T, list *extentList) []Extent {
+	t.Helper()
+	extents := []Extent{}
+	for i := range list.starts {
+		require.LessOrEqual(t, len(list.part(i)), maxPart)
+		part, err := decodeAll(list.part(i))
+		require.NoError(t, err)
+		extents = append(extents, part...)
+	}
+	return extents
+}
+
 func handleOf(n int) Handle { return Handle{[handleSize]byte{byte(n)}} }
 
 func TestExtentsAreMergedAndCutIntoParts(t *testing.T) {
@@ -40,14 +52,7 @@ func TestExtentsAreMergedAndCutIntoParts(t *testing.T) {
 	require.NoError(t, list.encode(extents, pages*page))
 	assert.Less(t, len(list.encoded), (wordSize+1)*pages)
 	assert.Greater(t, len(list.starts), 1)
-	var got []Extent
-	for i := range list.starts {
-		require.LessOrEqual(t, len(list.part(i)), maxPart)
-		part, err := decodeAll(list.part(i))
-		require.NoError(t, err)
-		got = append(got, part...)
-	}
-	assert.Equal(t, want, got)
+	assert.Equal(t, want, decodeList(t, &list))
 	assert.Zero(t, testing.AllocsPerRun(1, func() { _ = list.encode(extents, pages*page) }))
 }
 
@@ -62,14 +67,7 @@ func TestExtentsOfAnyRegionsAndCountsArriveAsTheyAre(t *testing.T) {
 			total += extents[i].Count
 		}
 		require.NoError(t, list.encode(extents, total))
-		got := []Extent{}
-		for i := range list.starts {
-			require.LessOrEqual(t, len(list.part(i)), maxPart)
-			part, err := decodeAll(list.part(i))
-			require.NoError(t, err)
-			got = append(got, part...)
-		}
-		require.Equal(t, extents, got)
+		require.Equal(t, extents, decodeList(t, &list))
 		require.Equal(t, len(extents), list.length)
 	}
 }
