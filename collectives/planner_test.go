@@ -156,6 +156,9 @@ func TestOneHostsCallsAskForAnArenaAndReduceInRankOrder(t *testing.T) {
 			require.Zero(t, stripes(f, call.AllReduce, nbytes), "%+v", f)
 		}
 	}
+	for nbytes, want := range map[int]int{8: 4, 16 << 10: 4, 64 << 10: 0, 128 << 10: 4, 64 << 20: 4} {
+		require.Equal(t, want, stripes(Facts{Hosts: together(4), Cores: 4}, call.ReduceScatter, nbytes), "%d bytes", nbytes)
+	}
 	require.Zero(t, stripes(Facts{Hosts: together(4)}, call.AllToAll, 64<<10), "a few ranks are sooner done in messages")
 	require.Zero(t, stripes(Facts{Hosts: together(4)}, call.Broadcast, 1<<10), "the root of a small one must not wait")
 }

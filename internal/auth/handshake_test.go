@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -149,7 +148,7 @@ func against(peerSays []byte) *handshake {
 
 func TestOtherVersion(t *testing.T) {
 	future := []byte("goccl\n\x01\x02 and a longer opening than today's")
-	require.ErrorContains(t, against(future).greet(testHello), fmt.Sprintf("versions differ: %d here, 258 at the other end", WireVersion))
+	require.ErrorContains(t, against(future).greet(testHello), "versions differ: 3 here, 258 at the other end")
 
 	r := defaultRig(t)
 	conn := dial(t, r.addr)

@@ -94,10 +94,9 @@ func TestOnlyLongListsOfShortPartsArePaged(t *testing.T) {
 	s, err := stage.New(gpu, stage.Options{NUMA: -1})
 	require.NoError(t, err)
 	defer s.Close()
-	for _, c := range []struct {
-		parts, size int
-		paged       bool
-	}{{128, 4 << 10, true}, {16, 32 << 10, true}, {16, 1 << 10, false}, {4, 1 << 20, false}} {
+	for _, c := range []struct{ parts, size, whole int }{
+		{128, 4 << 10, 512 << 10}, {16, 32 << 10, 512 << 10}, {16, 1 << 10, 0}, {4, 1 << 20, 0},
+	} {
 		var parts []span.Span
 		for i := range c.parts {
 			parts = append(parts, span.Span{Addr: uintptr(1<<30 + 2*i*c.size), Len: c.size})
@@ -108,7 +107,7 @@ func TestOnlyLongListsOfShortPartsArePaged(t *testing.T) {
 		s.Unpack(&stage.Target{Buf: list}, 0, slot.Addr, slot.Len)
 		require.Len(t, gpu.queue.moves, 2*c.parts)
 		for _, m := range gpu.queue.moves {
-			require.Equal(t, c.paged, m.Whole == slot.Len, "%+v", c)
+			require.Equal(t, c.whole, m.Whole, "%+v", c)
 		}
 	}
 }
