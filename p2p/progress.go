@@ -45,7 +45,7 @@ func (e *localEngine) progress() bool {
 	moved = e.drain(drainBatch) || moved
 	e.flush()
 	if moved && e.stats.idleSince != 0 {
-		e.endIdle()
+		e.endIdle(e.now())
 	}
 	return moved
 }

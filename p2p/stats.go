@@ -30,7 +30,7 @@ func (s *stats) add(kind call.Kind, nbytes int, took, waiting time.Duration) {
 func (e *localEngine) record(ch *channel, kind call.Kind, nbytes int, began, idle time.Duration, err error) time.Duration {
 	now := e.now()
 	if e.stats.idleSince != 0 {
-		e.endIdle()
+		e.endIdle(now)
 	}
 	began = cmp.Or(began, now)
 	took := now - began
@@ -62,7 +62,7 @@ func (e *localEngine) beginIdle() time.Duration {
 	return now
 }
 
-func (e *localEngine) endIdle() {
-	e.stats.idle += e.now() - e.stats.idleSince
+func (e *localEngine) endIdle(now time.Duration) {
+	e.stats.idle += now - e.stats.idleSince
 	e.stats.idleSince = 0
 }

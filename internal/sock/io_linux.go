@@ -1,6 +1,7 @@
 package sock
 
 import (
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -10,13 +11,21 @@ import (
 
 // These calls never block, so they skip the scheduler's bookkeeping.
 
-func recv(fd FD, p []byte) (int, error) {
-	return result(unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd),
-		uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0))
+// Read fills some of p, which is not empty. It returns 0, nil if nothing has arrived.
+//
+// A polling loop lives here. After a system call the processor mispredicts the return from each
+// function that was entered before it, so this has as few below it as can be.
+func (fd FD) Read(p []byte) (int, error) {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd),
+		uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
+	if errno == unix.EAGAIN {
+		return 0, nil
+	}
+	return settleRead(result(n, 0, errno))
 }
 
 func send(fd FD, p []byte) (int, error) {
-	return result(unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd),
+	return result(syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd),
 		uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0))
 }
 

@@ -10,6 +10,9 @@ import (
 	"github.com/goccl/goccl/internal/span"
 )
 
+// Read fills some of p, which is not empty. It returns 0, nil if nothing has arrived.
+func (fd FD) Read(p []byte) (int, error) { return settleRead(recv(fd, p)) }
+
 func recv(fd FD, p []byte) (int, error) { return unix.Read(int(fd), p) }
 
 func send(fd FD, p []byte) (int, error) { return unix.Write(int(fd), p) }

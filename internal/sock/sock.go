@@ -50,9 +50,6 @@ func ControlRaw(raw syscall.RawConn, f func(fd int) error) error {
 	return inner
 }
 
-// Read fills some of p, which is not empty. It returns 0, nil if nothing has arrived.
-func (fd FD) Read(p []byte) (int, error) { return settleRead(recv(fd, p)) }
-
 func settleRead(n int, err error) (int, error) {
 	if n == 0 && err == nil {
 		return 0, io.EOF
