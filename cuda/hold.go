@@ -23,7 +23,7 @@ func (c *context) Launch(l device.Launch) (placement device.Placement, behind de
 				return err
 			}
 		}
-		if placement, err = l.Queue.(*unpack.Queue).Launch(t, l.Hold, stream); err == nil {
+		if placement, err = l.Queue.(*unpack.Queue).Launch(t, l.Hold, stream, l.Captured); err == nil {
 			behind, err = c.record(t, l.Stream)
 		}
 		return err

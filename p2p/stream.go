@@ -193,7 +193,7 @@ func (b *batch) launch(stream uintptr, after []device.Event) error {
 	}
 	gpu := e.gpu
 	e.unlock()
-	placement, behind, err := gpu.Place(b.hold, stream, after)
+	placement, behind, err := gpu.Place(device.Launch{Hold: b.hold, Stream: stream, Captured: b.captured(), After: after})
 	e.mu.Lock()
 	b.placement = placement
 	if err == nil {

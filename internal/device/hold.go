@@ -47,6 +47,8 @@ type Launch struct {
 	Queue  Queue
 	Hold   Hold
 	Stream uintptr
+	// Captured says that Context.Capture has found the Stream in a capture.
+	Captured bool
 	// After is what the stream waits for first. Under capture, they are of the same capture.
 	After []Event
 }

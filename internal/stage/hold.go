@@ -17,9 +17,10 @@ func (s *Stager) Reserve() device.Hold {
 	return s.queue.Reserve()
 }
 
-// Place launches a Hold.
-func (s *Stager) Place(h device.Hold, stream uintptr, after []device.Event) (device.Placement, device.Event, error) {
-	return s.Launch(device.Launch{Queue: s.queue, Hold: h, Stream: stream, After: after})
+// Place launches a Hold of the Stager's queue.
+func (s *Stager) Place(l device.Launch) (device.Placement, device.Event, error) {
+	l.Queue = s.queue
+	return s.Launch(l)
 }
 
 // Stock reports whether a call can now run without the driver. If not, later Polls see to

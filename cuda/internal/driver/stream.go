@@ -9,7 +9,7 @@ var (
 	cuStreamSynchronize        = Declare("cuStreamSynchronize")
 	cuStreamIsCapturing        = Declare("cuStreamIsCapturing")
 	cuStreamWaitEvent          = Declare("cuStreamWaitEvent")
-	cuStreamWaitValue32        = Declare("cuStreamWaitValue32_v2")
+	cuStreamBatchMemOp         = Declare("cuStreamBatchMemOp_v2")
 	cuEventCreate              = Declare("cuEventCreate")
 	cuEventDestroy             = Declare("cuEventDestroy_v2")
 	cuEventRecord              = Declare("cuEventRecord")
@@ -89,11 +89,27 @@ func (t *Thread) Await(s Stream, e Event) error {
 	return t.Call(cuStreamWaitEvent, uintptr(s), uintptr(e), 0)
 }
 
-// AwaitWord has later work on s wait until the 32 bits at addr, in pinned memory, have reached
-// value. No kernel runs for that, so other processes can have the GPU.
-func (t *Thread) AwaitWord(s Stream, addr uintptr, value uint32) error {
-	const atLeast = 0
-	return t.Call(cuStreamWaitValue32, uintptr(s), addr, uintptr(value), atLeast)
+// A WordOp is a CUstreamBatchMemOpParams: what a stream does with 32 bits of pinned memory.
+type WordOp struct {
+	operation uint32
+	addr      uintptr
+	value     uint32
+	_         [7]uint32 // flags of zero, and the rest of the union
+}
+
+// AwaitWord has later work wait until the word at addr has reached value.
+func AwaitWord(addr uintptr, value uint32) WordOp {
+	return WordOp{operation: 1, addr: addr, value: value}
+}
+
+// WriteWord sets the word at addr, once all earlier writes of the stream can be seen.
+func WriteWord(addr uintptr, value uint32) WordOp {
+	return WordOp{operation: 2, addr: addr, value: value}
+}
+
+// QueueWordOps puts up to three on s, in order. No kernel runs for them, so other processes can have the GPU.
+func (t *Thread) QueueWordOps(s Stream, ops ...WordOp) error {
+	return t.Call(cuStreamBatchMemOp, uintptr(s), uintptr(copy(t.wordOps[:], ops)), uintptr(unsafe.Pointer(&t.wordOps)), 0)
 }
 
 // Passed reports whether the work before e has finished.

@@ -1,8 +1,8 @@
 package unpack
 
 import (
-	"cmp"
 	"slices"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -20,6 +20,8 @@ import (
 const (
 	open = 1 // in order.gate
 
+	holdsPerBell = 256
+
 	// gatePatience is longer than the turns of a few dozen processes.
 	gatePatience = 100 * time.Millisecond
 	// openTime is how long gates open at once after a launch was stuck, since the next may be too.
@@ -27,7 +29,11 @@ const (
 )
 
 type gates struct {
-	used    bool
+	used bool
+	// A stream can set words but not append to a ring. It sets its hold's knock and then the bell
+	// over that, so that the host has few words to watch.
+	knocks, bells []atomic.Uint32
+
 	waiting []device.Hold // have knocked, and their gates are shut
 
 	finished  uint64 // the holder's, as of since
@@ -37,17 +43,37 @@ type gates struct {
 
 // launchGated is launch with a gate in front.
 func (h *holder) launchGated(t *driver.Thread, n device.Hold, s driver.Stream) (device.Placement, error) {
-	stay := h.stay
-	stay.hold = uint32(n)
-	if err := t.Launch(h.kernels.knock, 1, 1, s, unsafe.Pointer(&stay)); err != nil {
+	g := &h.gates
+	err := t.QueueWordOps(s,
+		driver.WriteWord(addressOf(g.knocks[n:]), 1),
+		driver.WriteWord(addressOf(g.bells[n/holdsPerBell:]), 1),
+		driver.AwaitWord(uintptr(unsafe.Pointer(&h.orders[n].gate)), open))
+	if err != nil {
 		return device.Nowhere, err
 	}
-	err := t.AwaitWord(s, uintptr(unsafe.Pointer(&h.orders[n].gate)), open)
-	return device.OnStream, cmp.Or(err, h.launch(t, n, s))
+	return device.OnStream, h.launch(t, n, s)
+}
+
+// collectKnocks looks at the knocks under each bell that has rung.
+func (h *holder) collectKnocks() {
+	g := &h.gates
+	for first := 0; first < len(h.holds); first += holdsPerBell {
+		bell := &g.bells[first/holdsPerBell]
+		if bell.Load() == 0 {
+			continue
+		}
+		bell.Store(0) // before looking, so that a later knock rings it again
+		for n := first; n < min(first+holdsPerBell, len(h.holds)); n++ {
+			if g.knocks[n].Load() != 0 {
+				g.knocks[n].Store(0)
+				h.noteKnock(device.Hold(n))
+			}
+		}
+	}
 }
 
 func (h *holder) noteKnock(n device.Hold) {
-	if state, g := &h.holds[n], &h.gates; !state.forgotten {
+	if state, g := &h.holds[n], &h.gates; !state.forgotten && !state.arrived {
 		state.knocked = true
 		g.waiting, g.since = append(g.waiting, n), time.Time{}
 		h.news.Push(n)

@@ -16,10 +16,9 @@ const holderEntries = 1 << 13
 // These match the constants in kernels/unpack.cu.
 const (
 	holdNumbers    = device.MaxHolds + 1
-	arrivalEntries = 2 * holdNumbers  // each may knock and arrive while nobody looks
+	arrivalEntries = holdNumbers      // each may arrive while nobody looks
 	pass, silent   = 1 << 32, 1 << 33 // in order.release
 	leave          = 1 << 63          // in a doorbell
-	knock          = 1 << 31          // in an arrival
 )
 
 // order is Order in kernels/unpack.cu.
@@ -76,6 +75,7 @@ func newHolder(t *driver.Thread, k *Kernels, gated bool) *holder {
 	h.ring = ring{entries: pinned[descriptor](res, t, holderEntries), warps: residentBlocks * residentWarps}
 	h.mailboxes, h.orders = pinned[mailbox](res, t, residentBlocks), pinned[order](res, t, holdNumbers)
 	h.arrivals, h.keeper.stream = pinned[atomic.Uint64](res, t, arrivalEntries), res.stream(t)
+	h.gates.knocks, h.gates.bells = pinned[atomic.Uint32](res, t, holdNumbers), pinned[atomic.Uint32](res, t, holdNumbers/holdsPerBell)
 	h.stay = stayArg{
 		ring: h.arg(), mailboxes: addressOf(h.mailboxes), orders: addressOf(h.orders), arrivals: addressOf(h.arrivals),
 		entries: res.counters(t, 2*holdNumbers, h.keeper.stream),
@@ -145,29 +145,28 @@ func (h *holder) recycle(n device.Hold) {
 	h.orders[n].release.Store(uint64(h.holds[n].turn))
 	h.orders[n].dropped.Store(0)
 	h.orders[n].gate.Store(0)
+	h.gates.knocks[n].Store(0)
 	h.free = append(h.free, n)
 }
 
 // collect takes in the holds that have announced themselves.
 func (h *holder) collect() {
+	if h.gates.used {
+		h.collectKnocks()
+	}
 	for {
 		arrival := h.arrivals[h.seen%arrivalEntries].Load()
 		if uint16(arrival) != uint16(h.seen/arrivalEntries+1) {
 			return
 		}
 		h.seen++
-		if n := device.Hold(arrival &^ knock >> 16); arrival&knock != 0 {
-			h.noteKnock(n)
-		} else {
-			h.noteArrival(n, uint32(arrival>>32))
-		}
+		h.noteArrival(device.Hold(arrival>>16), uint32(arrival>>32))
 	}
 }
 
 func (h *holder) noteArrival(n device.Hold, turn uint32) {
 	state := &h.holds[n]
 	state.turn, state.arrived = turn, true
-	h.gates.leave(n) // it is still there if the driver has refused the gate
 	switch {
 	case state.forgotten:
 		if state.placement == device.OnStream {

@@ -31,19 +31,25 @@ func newModel() *model {
 		mailboxes: make([]mailbox, residentBlocks), orders: make([]order, holdNumbers), arrivals: make([]atomic.Uint64, arrivalEntries),
 		seen: arrivalEntries - 5, // so that the ring of arrivals wraps
 	}
+	h.gates = gates{used: true, knocks: make([]atomic.Uint32, holdNumbers), bells: make([]atomic.Uint32, holdNumbers/holdsPerBell)}
 	h.keeper.launches = make(chan struct{}, 1)
 	return &model{holder: h, entries: map[device.Hold]uint64{}, moved: map[uint32]int{}, count: h.seen}
 }
 
 type kernel struct {
-	hold           device.Hold
-	gated, knocked bool
-	blocks         [residentBlocks]block
+	hold                 device.Hold
+	gated, knocked, rung bool
+	blocks               [residentBlocks]block
 }
 
 func (m *model) announce(n device.Hold, rest uint64) {
 	m.arrivals[m.count%arrivalEntries].Store(rest | uint64(n)<<16 | uint64(uint16(m.count/arrivalEntries+1)))
 	m.count++
+}
+
+func (m *model) knock(n device.Hold) {
+	m.gates.knocks[n].Store(1)
+	m.gates.bells[n/holdsPerBell].Store(1)
 }
 
 type block struct {
@@ -109,7 +115,10 @@ func (m *model) advance(rng *rand.Rand) {
 	switch {
 	case k.gated && !k.knocked:
 		k.knocked = true
-		m.announce(k.hold, knock)
+		m.gates.knocks[k.hold].Store(1)
+	case k.gated && !k.rung:
+		k.rung = true
+		m.gates.bells[k.hold/holdsPerBell].Store(1)
 	case k.gated:
 		k.gated = m.orders[k.hold].gate.Load() != open
 	default:
@@ -125,6 +134,7 @@ func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		m := newModel()
 		h := m.holder
+		h.gates.used = seed%2 == 1
 
 		graph := h.reserve() // which stream 1 replays
 		var queued, arrived []device.Hold
@@ -144,7 +154,7 @@ func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 			switch choice := rng.IntN(400); {
 			case choice == 0:
 				n := h.reserve()
-				queued, m.streams[0] = append(queued, n), append(m.streams[0], &kernel{hold: n, gated: seed%2 == 1})
+				queued, m.streams[0] = append(queued, n), append(m.streams[0], &kernel{hold: n, gated: h.gates.used})
 			case choice == 1 && len(m.streams[1]) < 3:
 				m.streams[1] = append(m.streams[1], &kernel{hold: graph})
 			case choice < 8 && len(arrived) > 0:
@@ -204,7 +214,7 @@ func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 
 func TestAGateOpensWhenTheKeeperIsStuck(t *testing.T) {
 	rng, m := rand.New(rand.NewPCG(1, 0)), newModel()
-	m.streams[2] = []*kernel{{gated: true, knocked: true}} // which nobody opens
+	m.streams[2] = []*kernel{{gated: true, knocked: true, rung: true}} // which nobody opens
 	// work gives the next call something to do, and reports whether that gets done.
 	work := func() bool {
 		m.put(0, 0, 0, 0)
@@ -255,21 +265,27 @@ func TestEveryHoldMayKnockAndArriveWhileNobodyPolls(t *testing.T) {
 	}
 	for _, n := range all {
 		m.forget(n, device.OnStream)
-		m.announce(n, knock)
+		m.knock(n)
 		m.announce(n, 1<<32)
 	}
 	m.collect()
 	require.Len(t, m.free, len(all))
 }
 
-func TestAHoldWhoseGateTheDriverRefusedLeavesNothingBehind(t *testing.T) {
+func TestEveryKnockIsNewsOnce(t *testing.T) {
 	m := newModel()
-	n := m.reserve()
-	m.announce(n, knock)
-	m.announce(n, 1<<32)
-	m.collect()
-	m.forget(n, device.OnStream)
-	require.False(t, m.occupied())
+	var all, news []device.Hold
+	for n := m.reserve(); n != 0; n = m.reserve() {
+		all = append(all, n)
+		m.knock(n)
+		if n%100 == 0 {
+			m.collect()
+		}
+	}
+	for m.collect(); m.news.Len() > 0; {
+		news = append(news, m.news.Pop())
+	}
+	require.Equal(t, all, news)
 }
 
 func TestSettleWaitsForTheKeepersWork(t *testing.T) {

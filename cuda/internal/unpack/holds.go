@@ -51,12 +51,12 @@ func (q *Queue) Dropped(n device.Hold) bool { return q.holder.dropped(n) }
 func (q *Queue) Forget(n device.Hold, placement device.Placement) { q.holder.forget(n, placement) }
 
 // Launch puts a hold on s, or into the graph that captures s. It is safe from any goroutine.
-func (q *Queue) Launch(t *driver.Thread, n device.Hold, s driver.Stream) (device.Placement, error) {
-	capture, err := t.Capture(s)
-	if err != nil {
-		return device.Nowhere, err
-	}
-	if capture.ID != 0 {
+func (q *Queue) Launch(t *driver.Thread, n device.Hold, s driver.Stream, captured bool) (device.Placement, error) {
+	if captured {
+		capture, err := t.Capture(s)
+		if err != nil {
+			return device.Nowhere, err
+		}
 		if err := t.FlagEnd(capture.Graph, unsafe.Pointer(&q.holder.orders[n].dropped)); err != nil {
 			return device.InGraph, err // the flag may yet be set
 		}

@@ -23,7 +23,7 @@ type Kernels struct {
 	ctx                driver.Context
 	module             driver.Module
 	launched, resident driver.Kernel
-	hold, knock        driver.Kernel
+	hold               driver.Kernel
 	multiprocessors    int
 	ordersNICWrites    bool
 	needed             atomic.Bool
@@ -43,7 +43,7 @@ func Load(dev driver.Device, ctx driver.Context) (*Kernels, error) {
 		if k.module, err = t.LoadModule(ptx); err != nil {
 			return err
 		}
-		for name, kernel := range map[string]*driver.Kernel{"unpack": &k.launched, "resident": &k.resident, "hold": &k.hold, "knock": &k.knock} {
+		for name, kernel := range map[string]*driver.Kernel{"unpack": &k.launched, "resident": &k.resident, "hold": &k.hold} {
 			if *kernel, err = t.LoadKernel(k.module, name); err != nil {
 				return errors.Join(err, t.UnloadModule(k.module))
 			}

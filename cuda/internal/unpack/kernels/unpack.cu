@@ -92,9 +92,9 @@ extern "C" __global__ __launch_bounds__(kResidentWarps* kWarp) void resident(con
 }
 
 // These match the constants in holder.go.
-constexpr u32 kArrivals = 1 << 16;
+constexpr u32 kArrivals = 1 << 15;
 constexpr u64 kPass = 1ull << 32, kSilent = 1ull << 33;
-constexpr u32 kLeave = 1u << 31, kKnock = 1u << 31;
+constexpr u32 kLeave = 1u << 31;
 
 // An Order is the host memory of one hold.
 struct Order {
@@ -117,20 +117,17 @@ struct Stay {
 };
 
 // announce appends to the ring of arrivals.
-INLINE void announce(const Stay& s, u32 flags, u32 turn) {
+INLINE void announce(const Stay& s, u32 turn) {
   const u64 position = atomicAdd(s.entries, 1ull);
-  publish(u64(s.arrivals + position % kArrivals), join(flags | s.hold << 16 | u16(position / kArrivals + 1), turn));
+  publish(u64(s.arrivals + position % kArrivals), join(s.hold << 16 | u16(position / kArrivals + 1), turn));
 }
-
-// knock says that the stream has reached the gate in front of a hold. It is one thread.
-extern "C" __global__ void knock(const Stay s) { announce(s, kKnock, 0); }
 
 // enter returns the hold's turn. The last block to get onto the GPU announces it.
 INLINE u32 enter(const Stay& s) {
   const u64 before = atomicAdd(s.entries + s.hold, 1ull);
   const u32 turn = u32(before >> (__ffs(gridDim.x) - 1)) + 1;
   const bool last = (u32(before + 1) & (gridDim.x - 1)) == 0;
-  if (last && !(load64(u64(&s.orders[s.hold].release)) & kSilent)) announce(s, 0, turn);
+  if (last && !(load64(u64(&s.orders[s.hold].release)) & kSilent)) announce(s, turn);
   return turn;
 }
 
