@@ -79,6 +79,7 @@ func (g *gpu) disown(v span.View) error {
 		return fault.Invalidf("%#x was already freed, or is not a whole buffer from Alloc", v.Addr)
 	}
 	delete(g.buffers, v.Addr)
+	g.epoch = device.NewEpoch()
 	return nil
 }
 

@@ -69,6 +69,15 @@ func (c *context) Owns(addr uintptr, nbytes int) bool {
 	return !c.closed.Load() && c.gpu.startsBuffer(addr, nbytes)
 }
 
+func (c *context) Epoch() device.Epoch {
+	if c.closed.Load() {
+		return 0
+	}
+	c.gpu.mu.Lock()
+	defer c.gpu.mu.Unlock()
+	return c.gpu.epoch
+}
+
 func (c *context) Allocation(addr uintptr) (uintptr, int) {
 	a, _ := driver.AllocationAt(addr) // it is zero after an error
 	if a.Context == 0 {

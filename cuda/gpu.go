@@ -31,6 +31,7 @@ type gpu struct {
 	closed  bool
 	users   int             // the program until Close, Contexts, and calls in progress
 	buffers map[uintptr]int // the length of each from Alloc
+	epoch   device.Epoch
 }
 
 // oldestCapability is the PTX's target, as major × 10 + minor.
@@ -44,7 +45,7 @@ func openGPU(ordinal int) (*gpu, error) {
 	if ordinal < 0 || ordinal >= n {
 		return nil, fault.Invalidf("no such GPU: the process sees %d", n)
 	}
-	g := &gpu{ordinal: ordinal, users: 1, buffers: map[uintptr]int{}}
+	g := &gpu{ordinal: ordinal, users: 1, buffers: map[uintptr]int{}, epoch: device.NewEpoch()}
 	if g.dev, err = driver.Get(ordinal); err != nil {
 		return nil, err
 	}

@@ -82,15 +82,15 @@ func (l *landing) Write(offset int, p []byte) {
 	}
 }
 
-func (l *landing) Unpack(offset int, src uintptr, nbytes int) device.Ticket {
+func (l *landing) Unpack(offset int, src span.Span) device.Ticket {
 	r := l.request
 	switch {
 	case r == nil:
 		return 0
 	case l.staging.Active():
-		r.ticket = max(r.ticket, l.staging.Fragment(&l.target, offset, src, nbytes))
+		r.ticket = max(r.ticket, l.staging.Fragment(&l.target, offset, src))
 	default:
-		r.ticket = l.peer.e.gpu.Unpack(&l.target, offset, src, nbytes)
+		r.ticket = l.peer.e.gpu.Unpack(&l.target, offset, src)
 	}
 	return max(r.ticket, l.staging.Gathered)
 }

@@ -73,7 +73,7 @@ func (f *fragmenter) chunk(r *request, offset int, data []byte) int {
 		} else {
 			page := f.upload(append(make([]byte, skew), part...))
 			require.NoError(f.t, f.gpu.ExposeToNIC(spanOf(page).Addr))
-			f.held = append(f.held, heldFragment{page, landing.Unpack(at, spanOf(page).Addr+uintptr(skew), len(part))})
+			f.held = append(f.held, heldFragment{page, landing.Unpack(at, spanOf(page).Sub(skew, len(part)))})
 		}
 		if at += len(part); rapid.Bool().Draw(f.t, "poll") {
 			f.poll()

@@ -66,7 +66,7 @@ func (r *request) path() link.GPUPath {
 	if !ok {
 		return link.ViaPinned
 	}
-	path := r.port.peer.e.gpu.Unblocked(l.GPUPath(r.flags&flagOnGPU != 0), r.Buf)
+	path := r.port.peer.e.gpu.Unblocked(l.GPUPath(r.flags&flagOnGPU != 0))
 	if (path == link.InPlace || path == link.PeerAccess) && !r.mayLend() {
 		return link.ViaOutbox
 	}

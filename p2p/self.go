@@ -75,7 +75,7 @@ func (l *selfLink) Poll(s link.Sink, _ bool) (moved bool, err error) {
 		return moved, err
 	}
 	if form == link.AsGPUBlock {
-		l.reading.Push(gpuRead{l.pieces.Pop(), landing, landing.Unpack(0, p.Data.Addr, size)})
+		l.reading.Push(gpuRead{l.pieces.Pop(), landing, landing.Unpack(0, p.Data)})
 		return true, nil
 	}
 	for offset, run := range p.Data.Sub(done, size).Runs {

@@ -38,6 +38,8 @@ type Context interface {
 	// Owns reports whether the range is the front of a live buffer that the GPU has allocated for the
 	// program. That spares a list of tensors a driver call for each.
 	Owns(addr uintptr, nbytes int) bool
+	// Epoch stays the same for as long as all that Owns has accepted stays true.
+	Epoch() Epoch
 	// Allocation returns the range of the allocation at addr, if Check would judge all its
 	// parts alike. Otherwise, as for a reserved range that is mapped in pieces, nbytes is zero.
 	Allocation(addr uintptr) (start uintptr, nbytes int)
@@ -137,6 +139,12 @@ type Fold struct {
 	Whole   int // as in a Move
 }
 
+// A Run is the place of one among many Moves or Folds that are otherwise alike.
+type Run struct {
+	Dst, Src, With uintptr // a Fold has only the first
+	Len            int
+}
+
 // A Ticket numbers a Queue's batches from 1.
 type Ticket uint64
 
@@ -150,6 +158,10 @@ type Queue interface {
 	Move(Move) Ticket
 	// Fold does likewise. It does not keep Srcs.
 	Fold(Fold) Ticket
+	// Moves is Move at each of one or more Runs, for much less of the host's time.
+	Moves(like Move, runs []Run) Ticket
+	// Folds is likewise. Its Srcs are those of each Run in turn, which have equally many.
+	Folds(like Fold, runs []Run) Ticket
 	// Poll submits the open batch, if any, and returns the Ticket up to which
 	// all batches have finished, with their writes visible to the host, to every
 	// stream and to other processes. After an error no more work runs.

@@ -81,8 +81,8 @@ type Landing interface {
 	// ends of p are multiples of ChunkAlign or the end of the chunk.
 	Write(offset int, p []byte)
 	// Unpack queues a fragment of GPU memory as the chunk's bytes from offset. The
-	// fragment must stay unchanged until the Ticket is done.
-	Unpack(offset int, src uintptr, nbytes int) device.Ticket
+	// fragment must stay unchanged until the Ticket is done. AsGPUBlock, it may be a list.
+	Unpack(offset int, src span.Span) device.Ticket
 	// Done ends a Landing of which the first nbytes have arrived. A short chunk ends
 	// at a multiple of ChunkAlign.
 	Done(nbytes int)

@@ -10,7 +10,7 @@ import (
 type Piece struct {
 	Transfer uint64 // the receiver's name for the transfer
 	Offset   int
-	// Data may be a list if it is the caller's host memory.
+	// Data may be a list if it is the caller's host memory, or goes InPlace.
 	Data span.Span
 	// Private is set if Data is the library's own memory, which stays unchanged
 	// until it is delivered and is never revoked.

@@ -30,3 +30,15 @@ func (c *Cursor) Take(n int) Span {
 	}
 	return taken
 }
+
+// TakeAddr is Take for GPU memory, of which it returns the address. It is small enough to be
+// inlined, which counts in a model of hundreds of tensors.
+func (c *Cursor) TakeAddr(n int) uintptr {
+	addr := c.run.Addr
+	c.run.Addr += uintptr(n)
+	c.run.Len -= n
+	if c.run.Len == 0 && len(c.rest) > 0 {
+		c.run.Addr, c.run.Len, c.rest = c.rest[0].Addr, c.rest[0].Len, c.rest[1:]
+	}
+	return addr
+}

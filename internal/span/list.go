@@ -3,6 +3,7 @@ package span
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // A List is runs of contiguous memory that count as one sequence of bytes. The runs
@@ -20,6 +21,9 @@ type List struct {
 
 	bounding sync.Once
 	from, to uintptr
+
+	// Owned is the last device.Epoch in which all the runs were found to be their GPU's own buffers.
+	Owned atomic.Uint64
 }
 
 // Join returns the Span of all the parts' bytes, in order. It is a list unless at most
@@ -43,8 +47,11 @@ func Join(parts []Span, streams []uintptr) Span {
 	return Span{Len: total, List: l}
 }
 
+// Len returns the bytes in all the runs.
+func (l *List) Len() int { return l.ends[len(l.ends)-1] }
+
 // MeanRun returns the average length of the runs.
-func (l *List) MeanRun() int { return l.ends[len(l.ends)-1] / len(l.ends) }
+func (l *List) MeanRun() int { return l.Len() / len(l.ends) }
 
 // Bounds returns the lowest address of the runs, and the end of the highest.
 func (l *List) Bounds() (from, to uintptr) {

@@ -23,6 +23,10 @@ func (s *Stager) CheckBuffer(v *span.View) error {
 }
 
 func (s *Stager) checkList(list span.Span) error {
+	epoch := uint64(s.Epoch())
+	if epoch != 0 && list.List.Owned.Load() == epoch {
+		return nil
+	}
 	from, to := list.List.Bounds()
 	if start, nbytes := s.Allocation(from); nbytes > 0 && to-start <= uintptr(nbytes) {
 		return s.Check(from, int(to-from)) // as for the pages of one cache
@@ -47,6 +51,9 @@ func (s *Stager) checkList(list span.Span) error {
 		if start, nbytes := s.Allocation(run.Addr); nbytes > 0 {
 			known = slices.Insert(known, i, allocation{start, start + uintptr(nbytes)})
 		}
+	}
+	if misses == 0 && list.Len == list.List.Len() {
+		list.List.Owned.Store(epoch)
 	}
 	return nil
 }

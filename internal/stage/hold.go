@@ -5,7 +5,6 @@ import (
 
 	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/link"
-	"github.com/goccl/goccl/internal/span"
 )
 
 // Holds returns the queue's Holds. Reserve and Place go through the Stager.
@@ -33,12 +32,10 @@ func (s *Stager) Stock() (ready bool, err error) {
 	return false, cmp.Or(s.err, s.in.err, s.out.err)
 }
 
-// Unblocked returns the path for data while a stream waits for it. One that is still being set
+// Unblocked returns the path to take while a stream waits. One that is still being set
 // up gives way to pinned memory, since the driver calls for that may wait for the stream.
-func (s *Stager) Unblocked(path link.GPUPath, data span.Span) link.GPUPath {
-	switch {
-	case !s.queue.Holding():
-	case path == link.Undecided, path == link.InPlace && data.List != nil && !s.gpuOut.stock():
+func (s *Stager) Unblocked(path link.GPUPath) link.GPUPath {
+	if path == link.Undecided && s.queue.Holding() {
 		return link.ViaPinned
 	}
 	return path

@@ -37,9 +37,9 @@ func (in *Incoming) Host() span.Span { return span.Of(in.slot.Host[:in.size]) }
 
 // Fragment takes the chunk's next bytes, from offset, out of GPU memory. t is the
 // chunk's own Target. It returns the work that writes t, if any.
-func (in *Incoming) Fragment(t *Target, offset int, src uintptr, nbytes int) device.Ticket {
+func (in *Incoming) Fragment(t *Target, offset int, src span.Span) device.Ticket {
 	const align = link.ChunkAlign
-	end := offset + nbytes
+	end := offset + src.Len
 	direct := extent{end, end}
 	switch {
 	case !t.Buf.OnGPU():
@@ -53,9 +53,8 @@ func (in *Incoming) Fragment(t *Target, offset int, src uintptr, nbytes int) dev
 	}
 	for _, part := range [...]extent{{offset, direct.from}, {direct.to, end}} {
 		if part.to > part.from {
-			in.Gathered = in.stager.move(device.Move{
-				Dst: in.slot.Addr + uintptr(part.from), Src: src + uintptr(part.from-offset), Len: part.to - part.from, FromNIC: true,
-			})
+			slot := Target{Buf: span.Span{Addr: in.slot.Addr, Len: in.size}}
+			in.Gathered = in.stager.unpack(&slot, part.from, src.Sub(part.from-offset, part.to-part.from), true)
 		}
 	}
 	if direct.to == direct.from {
@@ -63,7 +62,7 @@ func (in *Incoming) Fragment(t *Target, offset int, src uintptr, nbytes int) dev
 	}
 	in.stageUpTo(direct.from)
 	in.cursor = direct.to
-	return in.stager.unpack(t, direct.from, src+uintptr(direct.from-offset), direct.to-direct.from, true)
+	return in.stager.unpack(t, direct.from, src.Sub(direct.from-offset, direct.to-direct.from), true)
 }
 
 func (in *Incoming) stageUpTo(end int) {
@@ -82,7 +81,7 @@ func (in *Incoming) Finish(t *Target, nbytes int) (ticket device.Ticket) {
 	in.stageUpTo(nbytes)
 	for _, part := range in.staged {
 		if to := min(part.to, nbytes); to > part.from {
-			ticket = in.stager.Unpack(t, part.from, in.slot.Addr+uintptr(part.from), to-part.from)
+			ticket = in.stager.Unpack(t, part.from, span.Span{Addr: in.slot.Addr + uintptr(part.from), Len: to - part.from})
 		}
 	}
 	return ticket

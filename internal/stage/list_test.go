@@ -1,6 +1,7 @@
 package stage_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,7 +16,12 @@ import (
 
 type countingContext struct {
 	device.Context
-	checks int
+	checks, owns int
+}
+
+func (c *countingContext) Owns(addr uintptr, nbytes int) bool {
+	c.owns++
+	return c.Context.Owns(addr, nbytes)
 }
 
 func (c *countingContext) Check(addr uintptr, nbytes int) error {
@@ -53,11 +59,20 @@ func TestAListIsCheckedOnceForEachAllocation(t *testing.T) {
 	require.NoError(t, s.CheckBuffer(&span.View{Span: whole}))
 	assert.Zero(t, counted.checks, "the GPU knows its own buffers")
 
+	counted.owns = 0
+	require.NoError(t, s.CheckBuffer(&span.View{Span: whole}))
+	assert.Zero(t, counted.owns, "and is not asked again while it frees none")
+
 	runs[len(runs)-1].Len++
 	require.ErrorContains(t, check(), "past the end")
 	runs[len(runs)-1].Len--
 	require.NoError(t, gpu.Free(layers[2]))
 	require.ErrorContains(t, check(), "freed")
+
+	require.NoError(t, s.CheckBuffer(&span.View{Span: whole}))
+	require.NoError(t, gpu.Free(layers[0]))
+	require.NoError(t, s.CheckBuffer(&span.View{Span: whole.Sub(0, size)}), "the part that is left")
+	require.ErrorContains(t, s.CheckBuffer(&span.View{Span: whole}), "freed")
 }
 
 type recordingQueue struct {
@@ -65,8 +80,8 @@ type recordingQueue struct {
 	moves []device.Move
 }
 
-func (q *recordingQueue) Move(m device.Move) device.Ticket {
-	q.moves = append(q.moves, m)
+func (q *recordingQueue) Moves(like device.Move, runs []device.Run) device.Ticket {
+	q.moves = append(q.moves, slices.Repeat([]device.Move{like}, len(runs))...)
 	return 0
 }
 
@@ -87,15 +102,15 @@ func (g *recordingGPU) Attach() (device.Context, error) {
 
 func (c recordingContext) NewQueue(device.QueueOptions) (device.Queue, error) { return c.queue, nil }
 
-func TestOnlyLongListsOfShortPartsArePaged(t *testing.T) {
+func TestALongListIsOneLaunchUnlessACopyEngineCouldTakeItsParts(t *testing.T) {
 	fake := fakegpu.New()
 	defer fake.Close()
 	gpu := &recordingGPU{GPU: fake}
 	s, err := stage.New(gpu, stage.Options{NUMA: -1})
 	require.NoError(t, err)
 	defer s.Close()
-	for _, c := range []struct{ parts, size, whole int }{
-		{128, 4 << 10, 512 << 10}, {16, 32 << 10, 512 << 10}, {16, 1 << 10, 0}, {4, 1 << 20, 0},
+	for _, c := range []struct{ parts, size, copied, unpacked int }{
+		{128, 4 << 10, 512 << 10, 512 << 10}, {16, 32 << 10, 512 << 10, 512 << 10}, {16, 1 << 10, 0, 0}, {4, 1 << 20, 0, 4 << 20},
 	} {
 		var parts []span.Span
 		for i := range c.parts {
@@ -104,10 +119,11 @@ func TestOnlyLongListsOfShortPartsArePaged(t *testing.T) {
 		list, slot := span.Join(parts, nil), span.Span{Addr: 1 << 40, Len: c.parts * c.size}
 		gpu.queue.moves = nil
 		s.Copy(slot, list)
-		s.Unpack(&stage.Target{Buf: list}, 0, slot.Addr, slot.Len)
+		s.Unpack(&stage.Target{Buf: list}, 0, slot)
 		require.Len(t, gpu.queue.moves, 2*c.parts)
-		for _, m := range gpu.queue.moves {
-			require.Equal(t, c.whole, m.Whole, "%+v", c)
+		for i := range c.parts {
+			require.Equal(t, c.copied, gpu.queue.moves[i].Whole, "%+v", c)
+			require.Equal(t, c.unpacked, gpu.queue.moves[c.parts+i].Whole, "%+v", c)
 		}
 	}
 }

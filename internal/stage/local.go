@@ -8,30 +8,28 @@ import (
 )
 
 // Copy copies src to dst, both within the GPU's reach.
-func (s *Stager) Copy(dst, src span.Span) (ticket device.Ticket) {
-	whole := max(wholeOf(dst), wholeOf(src))
-	to, from := dst.Cursor(), src.Cursor()
-	for left := src.Len; left > 0; {
-		n := from.Contiguous(to.Contiguous(left))
-		ticket = s.move(device.Move{Dst: to.Take(n).Addr, Src: from.Take(n).Addr, Len: n, Whole: whole})
-		left -= n
+func (s *Stager) Copy(dst, src span.Span) device.Ticket {
+	var like device.Move
+	if isPaged(dst) || isPaged(src) { // long runs are better off one by one, since a copy engine may take them
+		like.Whole = src.Len
 	}
-	return ticket
+	return s.moveAlong(walk{buf: dst.Cursor()}, src, like)
 }
 
-// isPaged reports whether GPU work on s is best done by one launch, whose start is small
-// beside so many bytes.
-func isPaged(s span.Span) bool {
-	const leastRuns, leastBytes = 16, 256 << 10
-	return s.List != nil && s.Len >= leastBytes && s.Len >= leastRuns*s.List.MeanRun()
-}
-
-// wholeOf returns device.Move.Whole for the work on s.
+// wholeOf returns device.Move.Whole for a kernel's work on s. A long list is best done by one
+// launch, like a buffer of its length.
 func wholeOf(s span.Span) int {
-	if isPaged(s) {
+	const leastBytes = 256 << 10
+	if s.List != nil && s.Len >= leastBytes {
 		return s.Len
 	}
 	return 0
+}
+
+// isPaged reports whether s is a long list of many runs.
+func isPaged(s span.Span) bool {
+	const leastRuns = 16
+	return wholeOf(s) > 0 && s.Len >= leastRuns*s.List.MeanRun()
 }
 
 // Copy copies src to dst in host memory, past the cache if dst is cold.
@@ -68,26 +66,32 @@ func (f *Fold) Into(dst span.Span, gpu *Stager) (ticket device.Ticket) {
 		for i := range f.cursors {
 			n = f.cursors[i].Contiguous(n)
 		}
-		out := outs.Take(n)
-		f.host, f.gpu = f.host[:0], f.gpu[:0]
-		for i := range f.cursors {
-			run := f.cursors[i].Take(n)
-			if gpu == nil {
-				f.host = append(f.host, run.Bytes())
-			} else {
-				f.gpu = append(f.gpu, run.Addr)
-			}
-		}
+		done += n
 		if gpu == nil {
-			reduce.Fold(f.Type, f.Op, out.Bytes(), f.host, f.Divisor)
-		} else {
-			ticket = gpu.fold(device.Fold{Dst: out.Addr, Srcs: f.gpu, Len: out.Len, Type: f.Type, Op: f.Op, Divisor: f.Divisor, Whole: whole})
+			f.onHost(outs.Take(n))
+			continue
 		}
-		done += out.Len
+		gpu.runs = append(gpu.runs, device.Run{Dst: outs.TakeAddr(n), Len: n})
+		for i := range f.cursors {
+			f.gpu = append(f.gpu, f.cursors[i].TakeAddr(n))
+		}
+		if done == dst.Len || len(f.gpu) >= maxRuns {
+			ticket = gpu.foldRuns(device.Fold{Srcs: f.gpu, Type: f.Type, Op: f.Op, Divisor: f.Divisor, Whole: whole})
+			f.gpu = f.gpu[:0]
+		}
 	}
 	clear(f.host) // or they would keep the caller's memory alive
 	clear(f.Inputs)
 	clear(f.cursors)
 	f.Inputs, f.cursors = f.Inputs[:0], f.cursors[:0]
 	return ticket
+}
+
+// onHost folds the next stretch that is contiguous in all buffers.
+func (f *Fold) onHost(out span.Span) {
+	f.host = f.host[:0]
+	for i := range f.cursors {
+		f.host = append(f.host, f.cursors[i].Take(out.Len).Bytes())
+	}
+	reduce.Fold(f.Type, f.Op, out.Bytes(), f.host, f.Divisor)
 }

@@ -62,8 +62,8 @@ func (s *Stager) Send(data span.Span, path link.GPUPath, held int) Outgoing {
 	return out
 }
 
-// leastLentRun is the mean length from which the runs of a list are lent one by one.
-// In benchmarks/lists, gathering wins by a quarter at 64 KiB and loses by a fifth at 3 MiB.
+// leastLentRun is the mean length from which another GPU is lent the runs of a list one by one,
+// each after asking the driver. Within one GPU, gathering beat that at 64 KiB and lost at 3 MiB.
 const leastLentRun = 512 << 10
 
 // lendable returns the front of data that the peer at the end of path should read where
@@ -71,7 +71,9 @@ const leastLentRun = 512 << 10
 func (s *Stager) lendable(data span.Span, path link.GPUPath) span.Span {
 	front := data.Front()
 	switch {
-	case path != link.InPlace && (path != link.PeerAccess || !s.PeersCanRead(front.Addr)):
+	case path == link.InPlace:
+		return data
+	case path != link.PeerAccess || !s.PeersCanRead(front.Addr):
 		return span.Span{}
 	case front.Len == data.Len:
 		return front

@@ -48,6 +48,7 @@ type Stager struct {
 	gpuOut pool
 
 	queue    device.Queue
+	runs     []device.Run // for moveRuns or foldRuns
 	newest   device.Ticket
 	done     device.Ticket
 	err      error
@@ -100,17 +101,24 @@ func New(gpu device.GPU, opts Options) (*Stager, error) {
 // Identity names the GPU.
 func (s *Stager) Identity() device.Identity { return s.identity }
 
-func (s *Stager) move(m device.Move) device.Ticket {
+// maxRuns bounds the Runs that are gathered for one call of the queue.
+const maxRuns = 256
+
+// moveRuns queues a Move at each of the gathered Runs.
+func (s *Stager) moveRuns(like device.Move) device.Ticket {
 	if s.err == nil {
-		s.newest = s.queue.Move(m)
+		s.newest = s.queue.Moves(like, s.runs)
 	}
+	s.runs = s.runs[:0]
 	return s.newest
 }
 
-func (s *Stager) fold(f device.Fold) device.Ticket {
+// foldRuns does likewise.
+func (s *Stager) foldRuns(like device.Fold) device.Ticket {
 	if s.err == nil {
-		s.newest = s.queue.Fold(f)
+		s.newest = s.queue.Folds(like, s.runs)
 	}
+	s.runs = s.runs[:0]
 	return s.newest
 }
 

@@ -91,21 +91,33 @@ func (t *Target) storeRun(buf, with span.Span, p []byte) {
 	}
 }
 
-// Unpack is Store for a Target on the GPU, of nbytes that the GPU reaches at src.
-func (s *Stager) Unpack(t *Target, offset int, src uintptr, nbytes int) device.Ticket {
-	return s.unpack(t, offset, src, nbytes, false)
+// Unpack is Store for a Target on the GPU, of memory that the GPU reaches.
+func (s *Stager) Unpack(t *Target, offset int, src span.Span) device.Ticket {
+	return s.unpack(t, offset, src, false)
 }
 
-func (s *Stager) unpack(t *Target, offset int, src uintptr, nbytes int, fromNIC bool) (ticket device.Ticket) {
-	w, whole := t.walk(offset, nbytes), wholeOf(t.Buf.Sub(offset, nbytes))
-	for done := 0; done < nbytes; {
-		buf, with := w.next(nbytes - done)
-		m := device.Move{Dst: buf.Addr, Src: src + uintptr(done), Len: buf.Len, FromNIC: fromNIC, Whole: whole}
-		if t.Reduces() {
-			m.With, m.Type, m.Op = with.Addr, t.Type, t.Op
+func (s *Stager) unpack(t *Target, offset int, src span.Span, fromNIC bool) device.Ticket {
+	like := device.Move{FromNIC: fromNIC, Whole: max(wholeOf(t.Buf.Sub(offset, src.Len)), wholeOf(src))}
+	if t.Reduces() {
+		like.Type, like.Op = t.Type, t.Op
+	}
+	return s.moveAlong(t.walk(offset, src.Len), src, like)
+}
+
+// moveAlong queues a Move for each stretch that is contiguous in both w and src.
+func (s *Stager) moveAlong(w walk, src span.Span, like device.Move) (ticket device.Ticket) {
+	from := src.Cursor()
+	for left := src.Len; left > 0; {
+		n, with := w.buf.Contiguous(from.Contiguous(left)), uintptr(0)
+		if w.reduces {
+			n = w.with.Contiguous(n)
+			with = w.with.TakeAddr(n)
 		}
-		ticket = s.move(m)
-		done += buf.Len
+		s.runs = append(s.runs, device.Run{Dst: w.buf.TakeAddr(n), Src: from.TakeAddr(n), With: with, Len: n})
+		left -= n
+		if left == 0 || len(s.runs) == maxRuns {
+			ticket = s.moveRuns(like)
+		}
 	}
 	return ticket
 }
@@ -118,7 +130,7 @@ func (s *Stager) Upload(t *Target, p []byte) (device.Ticket, bool) {
 		return 0, false
 	}
 	reduce.Copy(slot.Host, p)
-	ticket := s.Unpack(t, 0, slot.Addr, len(p))
+	ticket := s.Unpack(t, 0, span.Span{Addr: slot.Addr, Len: len(p)})
 	s.ReleaseLater(slot)
 	return ticket, true
 }

@@ -40,6 +40,7 @@ type gpuState struct {
 	reaches bool // the writer's memory
 	mapped  uintptr
 	size    int
+	lists   *lentLists
 	reading fifo.Queue[gpuRead]
 }
 
@@ -71,6 +72,7 @@ func (l *peerLink) GPUPath(toGPU bool) link.GPUPath {
 	}
 	if !g.asked {
 		g.own, g.asked, g.path = l.cfg.GPU(), true, link.Undecided
+		l.shareLists()
 		uuid := g.own.Identity().UUID
 		ask := message{kind: kindGPUAsk, body: uuid[:]}
 		if l.cfg.NoPeerAccess {
@@ -99,6 +101,7 @@ func (l *peerLink) onGPUAsk(noPeerAccess bool, body []byte) error {
 	case !l.peer.SameProcess:
 		l.reply(wantsProof)
 	case sameGPU:
+		g.lists = l.findLists()
 		l.reply(accepted)
 	default:
 		l.try(func() error { return gpu.Reach(uuid) }, wantsProof)
@@ -230,7 +233,8 @@ func (l *peerLink) onGPULoan(s link.Sink, lent loan) (bool, error) {
 	if landing == nil {
 		return false, err
 	}
-	g.reading.Push(gpuRead{landing, landing.Unpack(0, g.mapped+lent.addr, lent.size), lent})
+	src := span.Span{Addr: g.mapped + lent.addr, Len: lent.size, List: g.lists.get(lent.number)}
+	g.reading.Push(gpuRead{landing, landing.Unpack(0, src), lent})
 	return true, nil
 }
 

@@ -26,7 +26,7 @@ const (
 	kindFrame    kind = iota + 1 // head: a p2p header; body: its payload
 	kindChunk                    // head: a chunk name; body: the chunk
 	kindHostLoan                 // head: a chunk name, its size, its address and a loan number
-	kindGPULoan                  // likewise, with a GPU address or an offset in the outbox
+	kindGPULoan                  // likewise, with a GPU address, or an offset in the outbox or in a list
 	kindReturn                   // head: a loan number
 	kindGPUAsk                   // head: 1 if the writer has peer access off; body: its GPU
 	kindGPUReply                 // head: a verdict
@@ -244,6 +244,7 @@ func (l *peerLink) Close() {
 	for i := range l.out.valid {
 		l.out.valid[i].Store(0)
 	}
+	l.withdrawLists()
 	l.closeSocket()
 	_ = unix.Munmap(l.mapping)
 }

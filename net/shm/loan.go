@@ -19,6 +19,7 @@ type loans struct {
 	pieces [maxLoans]*link.Piece
 	open   int
 	next   uint32
+	lists  *lentLists
 }
 
 type loan struct {
@@ -54,9 +55,10 @@ func (l *peerLink) lend(p *link.Piece) bool {
 	l.loans.open++
 	l.sent += int64(p.Data.Len)
 
-	k, addr := kindHostLoan, p.Data.Start()
+	k, addr := kindHostLoan, uintptr(p.Data.Host)
 	if p.Data.OnGPU() {
-		k, addr = kindGPULoan, addr-l.gpu.origin
+		k, addr = kindGPULoan, p.Data.Addr-l.gpu.origin
+		l.loans.lists.set(number, p.Data.List)
 	}
 	le.PutUint64(c.head[:], p.Transfer)
 	le.PutUint64(c.head[8:], uint64(p.Offset))
@@ -114,6 +116,7 @@ func (l *peerLink) onReturn(number uint32) error {
 	}
 	p := l.loans.pieces[number]
 	l.loans.pieces[number] = nil
+	l.loans.lists.set(number, nil)
 	l.loans.open--
 	p.Deliver(p.Left())
 	return nil

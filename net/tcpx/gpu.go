@@ -134,7 +134,7 @@ func (l *peerLink) emptyInbox(ln *lane) (moved bool) {
 			host = host[a.Len:]
 			continue
 		}
-		b.ticket = max(b.ticket, a.landing.Unpack(a.at, d.bounce+uintptr(a.Offset), a.Len))
+		b.ticket = max(b.ticket, a.landing.Unpack(a.at, span.Span{Addr: d.bounce + uintptr(a.Offset), Len: a.Len}))
 		b.count++
 		d.held.Push(a.Fragment)
 		ln.stats.IntoGPU += int64(a.Len)

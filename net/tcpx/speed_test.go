@@ -42,10 +42,10 @@ type plainLanding struct {
 	received *int
 }
 
-func (l *plainLanding) Direct() span.Span                    { return span.Of(l.dst) }
-func (l *plainLanding) Write(offset int, p []byte)           { copy(l.dst[offset:], p) }
-func (l *plainLanding) Done(nbytes int)                      { *l.received += nbytes }
-func (*plainLanding) Unpack(int, uintptr, int) device.Ticket { panic("there is no GPU") }
+func (l *plainLanding) Direct() span.Span                 { return span.Of(l.dst) }
+func (l *plainLanding) Write(offset int, p []byte)        { copy(l.dst[offset:], p) }
+func (l *plainLanding) Done(nbytes int)                   { *l.received += nbytes }
+func (*plainLanding) Unpack(int, span.Span) device.Ticket { panic("there is no GPU") }
 
 func (d *driver) Frame(*link.Header, []byte) error {
 	d.frames++

@@ -8,7 +8,6 @@ import (
 
 	"github.com/goccl/goccl/cuda/internal/driver"
 	"github.com/goccl/goccl/internal/device"
-	"github.com/goccl/goccl/internal/elem"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/fifo"
 )
@@ -110,52 +109,14 @@ func (k *Kernels) NewQueue(opts device.QueueOptions, pinStart func(addr uintptr)
 	return q, nil
 }
 
-// Move implements device.Queue.
-func (q *Queue) Move(m device.Move) device.Ticket {
-	if m.Op != 0 {
-		q.checkElements(m.Type, m.Op, m.Dst|m.With|uintptr(m.Len))
-	}
-	return q.add(&job{Move: m})
-}
-
-// Fold implements device.Queue.
-func (q *Queue) Fold(f device.Fold) device.Ticket {
-	if len(f.Srcs) == 1 && f.Divisor <= 1 {
-		return q.Move(device.Move{Dst: f.Dst, Src: f.Srcs[0], Len: f.Len, Whole: f.Whole}) // keeps even a NaN's bits
-	}
-	if len(f.Srcs) == 0 || len(f.Srcs) > maxSources {
-		q.fail(fmt.Errorf("a fold takes 1 to %d sources, not %d", maxSources, len(f.Srcs)))
-	}
-	addresses := f.Dst
-	for _, src := range f.Srcs {
-		addresses |= src
-	}
-	q.checkElements(f.Type, f.Op, addresses|uintptr(f.Len))
-	q.sources = append(q.sources[:0], f.Srcs...)
-	return q.add(&job{
-		Move:    device.Move{Dst: f.Dst, Len: f.Len, Type: f.Type, Op: f.Op, Whole: f.Whole},
-		sources: q.sources, divisor: max(f.Divisor, 1),
-	})
-}
-
-// checkElements fails the Queue on work for which the kernel would write
-// nonsense. offsets is the OR of all that must be aligned to the element.
-func (q *Queue) checkElements(t elem.Type, op elem.Op, offsets uintptr) {
-	if !elem.Supports(t, op) || offsets&uintptr(t.Size()-1) != 0 {
-		q.fail(fmt.Errorf("cannot %v %v: a bad pair, or not whole, aligned elements", op, t))
-	}
-}
-
-func (q *Queue) add(j *job) device.Ticket {
-	ticket := q.sealed + 1
-	q.openJobs++
+// add places a job of the open batch, or holds it back.
+func (q *Queue) add(j *job) {
 	if q.err != nil || j.Len <= 0 || (q.held.Len() == 0 && q.place(j)) {
-		return ticket
+		return
 	}
 	h := q.held.Extend()
-	h.Move, h.divisor, h.ticket = j.Move, j.divisor, ticket
+	h.Move, h.divisor, h.ticket = j.Move, j.divisor, q.sealed+1
 	h.sources = append(h.sources[:0], j.sources...)
-	return ticket
 }
 
 // place gives j to a worker. If not all of it fits, j keeps the rest.

@@ -138,3 +138,26 @@ func testBadElements(t *testing.T, r *Rig, opts device.QueueOptions) {
 		require.Error(t, err, "the error stays")
 	}
 }
+
+// testRuns computes ((a + b) + a) / 2 / 3 in three steps, each of which is one call for all its Runs.
+func testRuns(_ *testing.T, r *Rig, opts device.QueueOptions) {
+	const typ, count = elem.F32, 40_000
+	q := r.Queue(opts)
+	x, y := oracle.Random(typ, count, r.Rand, false), oracle.Random(typ, count, r.Rand, false)
+	for _, whole := range []int{0, len(x)} {
+		a, b, sum, mean := r.GPU(x), r.Pinned(y), r.GPU(x), r.GPU(y)
+		var moves, folds []device.Run
+		var pairs, own []uintptr
+		r.cut(typ, len(x), func(at, n int) {
+			moves = append(moves, device.Run{Dst: sum.At(at), Src: b.At(at), With: a.At(at), Len: n})
+			folds = append(folds, device.Run{Dst: mean.At(at), Len: n})
+			pairs, own = append(pairs, sum.At(at), a.At(at)), append(own, mean.At(at))
+		})
+		require.NoError(r.tb, Await(q, q.Moves(device.Move{Type: typ, Op: elem.Sum, Whole: whole}, moves)))
+		want := oracle.Combine(typ, elem.Sum, x, y)
+		sum.Expect(want)
+		require.NoError(r.tb, Await(q, q.Folds(device.Fold{Srcs: pairs, Type: typ, Op: elem.Avg, Divisor: 2, Whole: whole}, folds)))
+		require.NoError(r.tb, Await(q, q.Folds(device.Fold{Srcs: own, Type: typ, Op: elem.Avg, Divisor: 3, Whole: whole}, folds)))
+		mean.Expect(oracle.Fold(typ, elem.Avg, [][]byte{oracle.Fold(typ, elem.Avg, [][]byte{want, x}, 2)}, 3))
+	}
+}

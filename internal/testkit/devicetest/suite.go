@@ -50,6 +50,7 @@ func Run(t *testing.T, open func(testing.TB) Device) {
 		{"NoAllocation", testNoAllocation},
 		{"Reductions", testReductions},
 		{"Folds", testFolds},
+		{"Runs", testRuns},
 		{"BadElements", testBadElements},
 	} {
 		for _, mode := range Modes {

@@ -43,6 +43,18 @@ func (c *context) Owns(addr uintptr, nbytes int) bool {
 	return err == nil && !c.closed.Load() && r.addr == addr && c.gpu.owns(r) && !r.pooled && !r.pinned
 }
 
+func (c *context) Epoch() device.Epoch {
+	if c.closed.Load() {
+		return 0
+	}
+	memory.Lock()
+	defer memory.Unlock()
+	if c.gpu.epoch == 0 {
+		c.gpu.epoch = device.NewEpoch()
+	}
+	return c.gpu.epoch
+}
+
 func (c *context) Allocation(addr uintptr) (uintptr, int) {
 	memory.RLock()
 	defer memory.RUnlock()

@@ -20,6 +20,8 @@ import (
 
 // A GPU is one opening of a fake device, like a cuda.Device.
 type GPU struct {
+	epoch device.Epoch // under the lock of memory; zero until it is asked for
+
 	device.Seal
 	id device.Identity
 

@@ -83,6 +83,7 @@ func (s *addressSpace) remove(match func(*region) bool) (count int, err error) {
 		case r.pinned:
 			r.gpu.pinned.Add(-int64(len(r.bytes)))
 		default:
+			r.gpu.epoch = 0
 			err = cmp.Or(err, r.release())
 		}
 		return true

@@ -70,6 +70,23 @@ func (q *queue) Fold(f device.Fold) device.Ticket {
 	})
 }
 
+func (q *queue) Moves(m device.Move, runs []device.Run) (ticket device.Ticket) {
+	for _, run := range runs {
+		m.Dst, m.Src, m.With, m.Len = run.Dst, run.Src, run.With, run.Len
+		ticket = q.Move(m)
+	}
+	return ticket
+}
+
+func (q *queue) Folds(f device.Fold, runs []device.Run) (ticket device.Ticket) {
+	srcs, each := f.Srcs, len(f.Srcs)/len(runs)
+	for i, run := range runs {
+		f.Dst, f.Len, f.Srcs = run.Dst, run.Len, srcs[i*each:][:each]
+		ticket = q.Fold(f)
+	}
+	return ticket
+}
+
 func (q *queue) add(t task) device.Ticket {
 	t.ticket, t.delay = q.submitted+1, q.rand.IntN(maxDelay+1)
 	t.held = len(q.holds) > 0

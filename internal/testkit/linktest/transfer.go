@@ -188,7 +188,7 @@ func (l *landing) Write(offset int, p []byte) {
 	}
 }
 
-func (l *landing) Unpack(int, uintptr, int) device.Ticket {
+func (l *landing) Unpack(int, span.Span) device.Ticket {
 	l.transfer.to.t.Error("the Link called Unpack without a GPU")
 	return 0
 }
