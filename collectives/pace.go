@@ -112,7 +112,7 @@ func (m *model) fit(b *builder, workers int) {
 		fits := budget / (b.Window * b.maxSlots) &^ (engine.BlockAlign - 1)
 		b.Segment = min(b.Segment, max(fits, 4<<10))
 	}
-	if m.Sockets && !m.GPUs && m.hosts <= 2 && b.Widest == 0 {
+	if !m.GPUs && m.hosts <= 2 && b.Widest == 0 {
 		b.Window = max(b.Window, min(4*workers/b.Blocks, budget/(b.Segment*b.Slots+1), mostWindow))
 	}
 }

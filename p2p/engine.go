@@ -45,6 +45,7 @@ type localEngine struct {
 	epoch   time.Time
 	sockets link.Striped
 	shared  link.Transport // nil if peers on this host are reached over TCP
+	crew    *cpu.Crew
 	watcher *sock.Watcher
 	kicks   chan struct{} // end the background goroutine's nap
 
@@ -150,6 +151,8 @@ func (e *localEngine) makeTransports() {
 	links.Logger, links.Timeout, links.Wake, links.GPU = cfg.Logger, cfg.Timeout, e.wake, e.linkGPU
 	links.Serve = e.serveListener
 	links.Encrypt = cfg.Credentials.Encrypts()
+	e.crew = cpu.StartCrew(links.Workers, links.CPUs)
+	links.Crew = e.crew
 	e.sockets = tcpx.NewTransport(links)
 	if !cfg.Sockets {
 		e.shared = shm.NewTransport(links)
@@ -157,6 +160,7 @@ func (e *localEngine) makeTransports() {
 }
 
 func (e *localEngine) closeTransports() (err error) {
+	e.crew.Stop()
 	if e.shared != nil {
 		err = e.shared.Close()
 	}

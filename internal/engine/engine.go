@@ -62,7 +62,7 @@ type Config struct {
 	// Rejected learns of each connection that fails the handshake.
 	Rejected func(remote net.Addr, reason error)
 
-	// Links configures the transports. The Engine fills in Logger, Timeout, Wake and GPU.
+	// Links configures the transports. The Engine fills in Logger, Timeout, Wake, GPU and Crew.
 	Links link.Config
 	// Stage returns the options for staging on a GPU.
 	Stage func(device.Identity) stage.Options

@@ -79,7 +79,7 @@ func (s *Setup) NICNames() (names []string) {
 	return names
 }
 
-// Workers returns how many goroutines pump data connections beside the caller.
+// Workers returns how many goroutines move bulk data beside the caller.
 func (s *Setup) Workers() int {
 	if s.Tuning.Workers != 0 {
 		return max(s.Tuning.Workers, 0)

@@ -9,7 +9,7 @@ type Tuning struct {
 	EagerLimit int
 	// Segment is what a collective cuts its blocks into.
 	Segment int
-	// Workers pump data connections; -1 for none.
+	// Workers move bulk data; -1 for none.
 	Workers int
 	// SingleCopy uses single-copy reads in shared memory even where they are slow.
 	SingleCopy bool

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/goccl/goccl/internal/cpu"
 	"github.com/goccl/goccl/topology"
 )
 
@@ -99,9 +100,11 @@ type Config struct {
 	// its connections like Listener's until ctx ends, and then closes it.
 	Listener *net.TCPListener
 	Serve    func(ctx context.Context, l net.Listener) error
-	// Workers pump lanes in parallel, on CPUs if any are given.
+	// Workers pump lanes and copy through shared memory, on CPUs if any are given.
 	Workers int
 	CPUs    []int
+	// Crew is those workers, whom all of an engine's Transports share.
+	Crew *cpu.Crew
 	// StallLimit is how long a lane may deliver nothing while its peer is heard.
 	StallLimit time.Duration
 }

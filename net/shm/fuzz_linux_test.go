@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/goccl/goccl/internal/cpu"
 	"github.com/goccl/goccl/internal/link"
 	"github.com/goccl/goccl/internal/sock"
 )
@@ -31,6 +32,8 @@ func FeedCells(f *testing.F, frames [][]byte, firstTransfer uint64, run func(tes
 		for transfer := range uint64(3) {
 			name := le.AppendUint64(nil, firstTransfer*(transfer+1)+transfer)
 			f.Add(slices.Concat(genuine, packCell(k, le.AppendUint32(le.AppendUint64(name, 0), 64), 1024)))
+			long := packCell(k, le.AppendUint64(name, 0), leastForWorkers)
+			f.Add(slices.Concat(genuine, long, genuine, long, []byte{0}))
 		}
 		f.Add(slices.Concat(genuine, packCell(k, slices.Repeat([]byte{0xff}, headSize), 1<<24-1)))
 	}
@@ -52,8 +55,10 @@ func FeedCells(f *testing.F, frames [][]byte, firstTransfer uint64, run func(tes
 			c.stamp.Store(uint32(i + 1))
 			in.valid[i%maxLoans].Store(uint32(b[fuzzCell-1]))
 		}
+		crew := cpu.StartCrew(len(input)%2, nil)
+		defer crew.Stop()
 		run(t, &peerLink{
-			cfg: &link.Config{Logger: slog.New(slog.DiscardHandler), GPU: func() link.GPU { return nil }},
+			cfg: &link.Config{Crew: crew, Logger: slog.New(slog.DiscardHandler), GPU: func() link.GPU { return nil }},
 			pid: os.Getpid(), socket: sock.FD(fds[0]),
 			mapping: mapping, in: reader{ring: in}, out: writer{ring: shape.ring(mapping, 1)},
 		})

@@ -53,8 +53,13 @@ type peerLink struct {
 
 	backlog backlog
 	pieces  fifo.Queue[*link.Piece]
+	cut     int // of the first piece, the bytes that have their place in the ring
 	loans   loans
 	gpu     gpuState
+
+	// The chunks that workers copy into one ring, and out of the other.
+	writes, reads *copyQueue
+	ahead         reader // after the last of reads
 
 	sent, received int64
 }
@@ -93,44 +98,21 @@ func (l *peerLink) Put(p *link.Piece) {
 	l.pieces.Push(p)
 }
 
-// writeChunk sends the next part of the first piece, if there is room.
-func (l *peerLink) writeChunk() bool {
-	p := *l.pieces.At(0)
-	if p.Revoked() {
-		l.pieces.Pop().Deliver(p.Left())
-		return true
-	}
-	if l.lends(p) {
-		return l.lend(p)
-	}
-	done, size := p.Data.Len-p.Left(), min(p.Left(), l.out.chunkSize())
-	c, room := l.out.reserve(size)
-	if c == nil {
-		return false
-	}
-	p.Data.Sub(done, size).Gather(room, reduce.Copy)
-	le.PutUint64(c.head[:], p.Transfer)
-	le.PutUint64(c.head[8:], uint64(p.Offset+done))
-	l.publish(c, kindChunk, size)
-	l.sent += int64(size)
-	if size == p.Left() {
-		l.pieces.Pop()
-	}
-	p.Deliver(size)
-	return true
-}
-
 // Poll implements link.Link. Unless thorough, it takes one cell at a time, so that
 // the peer's next message waits in the ring for its receive and is not copied aside.
 func (l *peerLink) Poll(s link.Sink, thorough bool) (moved bool, err error) {
 	if !l.backlog.empty() {
 		moved = l.writeBacklog()
 	}
-	for l.backlog.empty() && l.pieces.Len() > 0 && l.writeChunk() {
+	for before := l.out.position; l.backlog.empty() && l.pieces.Len() > 0 && l.writeChunk(); {
 		moved = true
-		if l.pieces.Len() > 0 && !(*l.pieces.At(0)).Data.OnGPU() {
-			break
+		if l.out.position != before && l.writes.len() == 0 {
+			break // it has made a copy itself, and the peer's cells must not wait for many
 		}
+	}
+	if l.writes.len() > 0 {
+		moved = l.writes.tend() || moved
+		moved = l.deliverWritten() || moved
 	}
 	if l.gpu.reading.Len() > 0 {
 		moved = l.finishGPUReads() || moved
@@ -138,11 +120,23 @@ func (l *peerLink) Poll(s link.Sink, thorough bool) (moved bool, err error) {
 	if thorough && l.hungUp == nil {
 		var bells [64]byte
 		_, l.hungUp = l.socket.Read(bells[:])
+		moved = l.deliverWritten() || moved
 	}
 	for taken := 0; l.in.ready(); taken++ {
 		c, k, body := l.in.peek()
 		if taken == len(l.in.cells) || taken > 0 && !thorough && k != kindGPULoan {
 			return true, nil
+		}
+		if l.reads.len() > 0 || k == kindChunk && l.cfg.Crew != nil {
+			from := l.in.read
+			l.starved = false
+			tended, err := l.tendReads(s)
+			if err != nil || l.in.read != from || l.workersHaveNext() {
+				return moved || tended, err
+			}
+		}
+		if l.writes.len() > 0 {
+			moved = l.deliverWritten() || moved
 		}
 		ok := true
 		if k == kindFrame && len(l.parts) == 0 { // the commonest cell saves a call
@@ -156,14 +150,18 @@ func (l *peerLink) Poll(s link.Sink, thorough bool) (moved bool, err error) {
 			return moved, err
 		}
 		moved = true
-		if l.in.skip(body) {
-			l.ringBell() // the peer may be waiting for room
-		}
+		l.skip(body)
 		if !thorough && k != kindGPULoan {
 			return true, nil
 		}
 	}
 	return moved, l.hungUp
+}
+
+func (l *peerLink) skip(body []byte) {
+	if l.in.skip(body) {
+		l.ringBell() // the peer may be waiting for room
+	}
 }
 
 // onCell reports false if the cell has to wait for room.
@@ -183,13 +181,7 @@ func (l *peerLink) onCell(s link.Sink, c *cell, k kind, body []byte) (bool, erro
 		l.header.Decode(c.head[:])
 		return true, s.Frame(&l.header, body)
 	case kindChunk:
-		landing, err := s.Land(le.Uint64(c.head[:]), int(le.Uint64(c.head[8:])), len(body), link.AsBytes)
-		if landing == nil {
-			return false, err
-		}
-		landing.Write(0, body)
-		l.landed(landing, len(body))
-		return true, nil
+		return l.onChunk(s, c, body)
 	case kindHostLoan:
 		return l.onHostLoan(s, decodeLoan(c))
 	case kindGPULoan:
@@ -216,15 +208,17 @@ func (*peerLink) Flush() {}
 
 // Busy implements link.Link.
 func (l *peerLink) Busy() bool {
-	return !l.backlog.empty() || l.pieces.Len() > 0 || l.loans.open > 0 || l.gpu.reading.Len() > 0
+	return !l.backlog.empty() || l.pieces.Len() > 0 || l.loans.open > 0 || l.gpu.reading.Len() > 0 || l.copying()
 }
+
+func (l *peerLink) copying() bool { return l.writes.len() > 0 || l.reads.len() > 0 }
 
 // Watch implements link.Link.
 func (l *peerLink) Watch(w *sock.Watcher) bool {
 	l.in.asleep.Store(1)
 	w.Add(l.socket, true, false)
 	// The peer looks at the flag after each step, so whatever it did earlier shows now.
-	if l.in.ready() && !l.starved {
+	if l.in.ready() && !l.starved || l.copying() {
 		return false
 	}
 	if l.backlog.empty() && (l.pieces.Len() == 0 || l.loans.open == maxLoans) {
@@ -241,6 +235,8 @@ func (l *peerLink) Stats() link.Stats {
 
 // Close implements link.Link.
 func (l *peerLink) Close() {
+	l.writes.close()
+	l.reads.close()
 	for i := range l.out.valid {
 		l.out.valid[i].Store(0)
 	}

@@ -15,6 +15,10 @@ import (
 // and two cores copying side by side are faster.
 const leastSingleCopy, mostSingleCopy = 128 << 10, 1 << 20
 
+// leastNotLent is the transfer from which workers and the ring beat a single copy. They cannot
+// share that: threads that read one process's memory wait for each other in the kernel.
+const leastNotLent = 256 << 10
+
 type loans struct {
 	pieces [maxLoans]*link.Piece
 	open   int
@@ -37,9 +41,13 @@ func decodeLoan(c *cell) loan {
 }
 
 func (l *peerLink) lends(p *link.Piece) bool {
-	return p.Data.OnGPU() ||
-		!p.Streamed && !p.Private && p.Total >= leastSingleCopy && p.Total <= mostSingleCopy &&
-			p.Data.List == nil && p.Left() == p.Data.Len && l.out.canRead.Load() != 0
+	switch {
+	case p.Data.OnGPU():
+		return true
+	case p.Total < leastSingleCopy || p.Total > mostSingleCopy || p.Total >= leastNotLent && l.cfg.Crew != nil:
+		return false
+	}
+	return !p.Streamed && !p.Private && p.Data.List == nil && l.cut == 0 && l.out.canRead.Load() != 0
 }
 
 func (l *peerLink) lend(p *link.Piece) bool {
@@ -72,6 +80,8 @@ func (l *peerLink) lend(p *link.Piece) bool {
 
 // Revoke implements link.Link.
 func (l *peerLink) Revoke() {
+	l.writes.finish()
+	l.reads.finish()
 	for number, p := range l.loans.pieces {
 		if p != nil && p.Revoked() {
 			l.out.valid[number].Store(0)

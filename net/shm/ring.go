@@ -107,12 +107,17 @@ func (w *writer) reserve(length int) (*cell, []byte) {
 
 // publish hands the reserved cell to the reader.
 func (w *writer) publish(c *cell, k kind, length int) {
+	w.claim(c, k, length)
+	c.stamp.Store(w.written)
+}
+
+// claim moves on from the reserved cell. The reader waits at it until it is stamped.
+func (w *writer) claim(c *cell, k kind, length int) {
 	if length > inlineSize {
 		_, w.position = w.place(w.position, length)
 	}
 	w.written++
 	c.meta = uint32(k)<<24 | uint32(length)
-	c.stamp.Store(w.written)
 }
 
 type reader struct {
@@ -138,12 +143,19 @@ func (r *reader) peek() (c *cell, k kind, body []byte) {
 	return c, kind(meta >> 24), body
 }
 
-// skip frees the cell that peek returned, and reports whether the writer can tell.
-// Free cells are reported eight times a lap, since each report costs a cache miss.
-func (r *reader) skip(body []byte) bool {
+// pass moves on from the cell that peek returned.
+func (r *reader) pass(body []byte) {
 	r.read++
 	if len(body) > inlineSize {
 		_, r.position = r.place(r.position, len(body))
+	}
+}
+
+// skip frees the cell that peek returned, and reports whether the writer can tell.
+// Free cells are reported eight times a lap, since each report costs a cache miss.
+func (r *reader) skip(body []byte) bool {
+	r.pass(body)
+	if len(body) > inlineSize {
 		r.dataRead.Store(r.position)
 	}
 	if int(r.read)&(len(r.cells)/8-1) == 0 {

@@ -48,7 +48,7 @@ func (ln *lane) stopPumps() {
 // shut closes a lane's socket once no pump is using it.
 func (l *peerLink) shut(ln *lane) {
 	ln.stopPumps()
-	l.net.crew.remove(ln)
+	l.net.cfg.Crew.Remove(ln)
 	if ln.tx.splicer != nil {
 		ln.tx.splicer.Close()
 		l.net.splicers--

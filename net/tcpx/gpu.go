@@ -192,7 +192,7 @@ func (l *peerLink) pollDevmem(ln *lane) (moved bool) {
 	if d.receives() {
 		moved = l.emptyInbox(ln)
 		moved = d.markSpent() || moved
-		workerWillRelease := l.net.crew.working() && ln.canReceive() // as it does before each read
+		workerWillRelease := l.net.cfg.Crew.Working() && ln.canReceive() // as it does before each read
 		if !workerWillRelease && ln.rx.TryLock() {
 			rxErr = d.release()
 			ln.rx.Unlock()

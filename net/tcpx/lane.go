@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/internal/auth"
+	"github.com/goccl/goccl/internal/cpu"
 	"github.com/goccl/goccl/internal/link"
 	"github.com/goccl/goccl/internal/sock"
 )
@@ -93,6 +94,12 @@ func (ln *lane) failed() bool { return ln.err.Load() != nil }
 func (ln *lane) canSend() bool { return ln.tx.written.Load() != ln.tx.queued.Load() }
 
 func (ln *lane) canReceive() bool { return ln.rx.read.Load() != ln.rx.ready.Load() }
+
+// Work implements cpu.Chore.
+func (ln *lane) Work(w *cpu.Worker) bool {
+	received := ln.pumpIn(w.Scratch(scratchSize))
+	return ln.pumpOut() || received
+}
 
 // pumpOut writes until one chunk is complete or the socket is full.
 func (ln *lane) pumpOut() bool {
@@ -223,9 +230,9 @@ func (ln *lane) revoke() {
 	}
 }
 
-// pollLanes pumps the lanes, unless workers do, and collects what has arrived.
+// pollLanes pumps the lanes, unless there are workers enough, and collects what has arrived.
 func (l *peerLink) pollLanes(s link.Sink) (moved bool, err error) {
-	crew := l.net.crew
+	crew := l.net.cfg.Crew
 	busy, fresh := 0, false
 	for _, ln := range l.lanes {
 		if ln == nil || ln.dead {
@@ -242,14 +249,14 @@ func (l *peerLink) pollLanes(s link.Sink) (moved bool, err error) {
 		l.enforceDevmem()
 	}
 	if fresh || l.assigned {
-		crew.summon(busy)
+		crew.Summon(busy)
 		l.assigned = false
 	}
 	for _, ln := range l.lanes {
 		if ln == nil || ln.dead {
 			continue
 		}
-		if !crew.working() {
+		if !crew.Working() || busy > crew.Present() {
 			sent := ln.pumpOut()
 			if ln.pumpIn(l.net.scratch()) || sent {
 				moved, l.assigned = true, true

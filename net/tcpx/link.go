@@ -184,7 +184,7 @@ func (l *peerLink) Backlog() int { return l.control.kept() }
 
 // Watch implements link.Link.
 func (l *peerLink) Watch(w *sock.Watcher) bool {
-	if l.open > 0 && l.net.crew.working() || l.session.news.Load() {
+	if l.open > 0 && l.net.cfg.Crew.Working() || l.session.news.Load() {
 		return false
 	}
 	if l.control.readErr == nil { // a broken socket is always ready

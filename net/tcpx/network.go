@@ -23,7 +23,6 @@ type network struct {
 	ctx        context.Context
 	stop       context.CancelFunc
 	goroutines errgroup.Group
-	crew       *crew
 	devmem     *devmemState // nil if it is not in use
 	splicers   int
 	buffer     []byte // the scratch of whoever holds the Engine's lock
@@ -42,7 +41,6 @@ func newNetwork(cfg link.Config) *network {
 	}
 	n.watch.list.Store(n.selectAmong(n.watch.up))
 	n.ctx, n.stop = context.WithCancel(context.Background())
-	n.crew = startCrew(n.ctx, &n.goroutines, cfg.Workers, cfg.CPUs)
 	return n
 }
 

@@ -397,7 +397,7 @@ func (l *peerLink) addLane(number int, conn socket) {
 	}
 	ln.path = l.paths[i]
 	ln.path.lanes = append(ln.path.lanes, ln)
-	l.net.crew.add(ln)
+	l.net.cfg.Crew.Add(ln)
 }
 
 // keepStats keeps the counts of a lane that leaves its NIC, so that no count ever falls.

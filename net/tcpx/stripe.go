@@ -96,7 +96,7 @@ func (p *path) next(c *chunk) (ln *lane, usable bool) {
 // it first. The lane is nil if that path is full. If no lane works, usable is false.
 func (l *peerLink) pick(c *chunk) (best *lane, size int, usable bool) {
 	most := min(max(c.piece.Total/len(l.lanes), spreadChunk), maxChunk)
-	if l.peer.SameHost && l.net.crew == nil && len(l.paths) > 0 {
+	if l.peer.SameHost && l.net.cfg.Crew == nil && len(l.paths) > 0 {
 		most, l.paths[0].turn = maxChunk, c.offset/longTurn
 	}
 	var soonest float64

@@ -88,7 +88,7 @@ func allocations() map[string]int64 {
 
 var (
 	// dataPath matches the stack of a call, of progress or of a worker.
-	dataPath = regexp.MustCompile(`ops\.steady(Call|OnSlices)|localEngine\)\.(background|drive)|\(\*crew\)\.work|\(\*Arena\)\.work`)
+	dataPath = regexp.MustCompile(`ops\.steady(Call|OnSlices)|localEngine\)\.(background|drive)|\(\*Crew\)\.work|\(\*Arena\)\.work`)
 	// storage matches memory that is kept for reuse. How much of it is needed depends on how
 	// the ranks' timing falls, so it can grow a little at any time.
 	storage = regexp.MustCompile(`^(runtime\.\w+:\d+\n)*(runtime\.(growslice|typeAssert|interfaceSwitch)|internal/runtime/maps\.|.*fifo\.\(\*(Pool|Queue)|` +
@@ -101,7 +101,7 @@ func TestSteadyCallsDoNotAllocate(t *testing.T) {
 	tcpx := comm.Config{Transport: "tcpx"}
 	for _, s := range []setup{
 		{memory: onHost}, {memory: onHost, config: tcpx}, {memory: onHost, config: tcpx, sizes: engine.Tuning{Workers: 2}},
-		{memory: onGPU}, {memory: onGPU, config: tcpx},
+		{memory: onHost, sizes: engine.Tuning{Workers: 2}}, {memory: onGPU}, {memory: onGPU, config: tcpx},
 	} {
 		s.ranks = 2
 		t.Run(s.String(), func(t *testing.T) {

@@ -45,6 +45,7 @@ func listSetups() (setups []setup) {
 	for _, s := range []setup{
 		{ranks: 1, memory: onHost},
 		{ranks: 2, memory: onHost, sizes: engine.Tuning{SingleCopy: true}},
+		{ranks: 2, memory: evenOnGPU, sizes: engine.Tuning{Workers: 2}},
 		{ranks: 2, memory: evenOnGPU, config: comm.Config{Transport: "tcpx", Unpack: "copy"}, unnamed: true},
 		{ranks: 3, memory: onHost, config: comm.Config{Transport: "tcpx", Algorithm: "ring"}, sizes: engine.Tuning{Workers: 2}},
 		{ranks: 2, memory: onGPU, config: comm.Config{Reproducible: true}, sizes: engine.Tuning{EagerLimit: -1}},

@@ -117,6 +117,7 @@ func randomSetups() (setups []setup) {
 		for _, s := range []setup{
 			{ranks: 1},
 			{ranks: 2},
+			{ranks: 2, config: comm.Config{Algorithm: "ring"}, sizes: engine.Tuning{Workers: 2}},
 			{ranks: 2, config: comm.Config{Transport: "tcpx"}, unnamed: true},
 			{ranks: 3, config: comm.Config{Transport: "tcpx", Algorithm: "ring"}, sizes: engine.Tuning{Workers: 2}},
 			{ranks: 3, config: comm.Config{Algorithm: "ring", Unpack: "copy"}, sizes: engine.Tuning{EagerLimit: -1}},

@@ -132,7 +132,7 @@ func (j *Job) Stats(ranks []int) (calls [call.Kinds]engine.CallStats, links []li
 	return calls, links
 }
 
-// Workers returns how many goroutines pump data connections beside the caller.
+// Workers returns how many goroutines move bulk data beside the caller.
 func (j *Job) Workers() int { return j.setup.Workers() }
 
 // SharedMemory reports whether ranks on one host talk through shared memory.

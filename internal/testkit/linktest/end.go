@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/goccl/goccl/internal/cpu"
 	"github.com/goccl/goccl/internal/link"
 )
 
@@ -32,6 +33,7 @@ type End struct {
 	Reject error
 
 	t        testing.TB
+	crew     *cpu.Crew
 	polling  bool
 	incoming map[uint64]*Transfer
 	log      lockedText
@@ -109,6 +111,7 @@ func (e *End) Close() {
 		e.Link = nil
 	}
 	if e.Transport != nil {
+		e.crew.Stop()
 		assert.NoError(e.t, e.Transport.Close())
 		e.Transport = nil
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/goccl/goccl/internal/cpu"
 	"github.com/goccl/goccl/internal/link"
 	"github.com/goccl/goccl/internal/sock"
 )
@@ -86,6 +87,8 @@ func Connect(t testing.TB, s Setup) *Pair {
 		if s.Adjust != nil {
 			s.Adjust(side, &cfg, &peer)
 		}
+		end.crew = cpu.StartCrew(cfg.Workers, nil)
+		cfg.Crew = end.crew
 		end.Transport = s.NewTransport(cfg)
 		opening.Go(func() (err error) {
 			end.Link, err = end.Transport.Open(conn, peer)

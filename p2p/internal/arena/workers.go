@@ -10,9 +10,6 @@ import (
 	"github.com/goccl/goccl/internal/engine"
 )
 
-// workerPatience is how long a worker looks for work in vain before it sleeps.
-const workerPatience = 300 * time.Microsecond
-
 // worthWaking is the size from which a lone call gains more from its workers than it takes to wake them.
 const worthWaking = 4 << 20
 
@@ -35,7 +32,7 @@ type workers struct {
 // openStripes lets the stripes after the first begin.
 func (a *Arena) openStripes() {
 	w := &a.workers
-	w.wanted = a.call.Bytes >= worthWaking || time.Since(w.lastUse) < workerPatience
+	w.wanted = a.call.Bytes >= worthWaking || time.Since(w.lastUse) < cpu.WorkerPatience
 	if w.wanted {
 		cpu.GoTo(a.seat.Station(0, a.Stripes))
 	}
@@ -129,11 +126,11 @@ func (a *Arena) work(index int) {
 	w, s := &a.workers, &a.stripes[index]
 	w.awake.Add(1)
 	w.present[index].Store(true)
-	for lastMove, idle := time.Now(), time.Duration(0); idle < workerPatience; idle = time.Since(lastMove) {
+	for lastMove, idle := time.Now(), time.Duration(0); idle < cpu.WorkerPatience; idle = time.Since(lastMove) {
 		switch {
 		case s.tryAdvance():
 			lastMove = time.Now()
-		case idle > workerPatience/10:
+		case idle > cpu.WorkerPatience/10:
 			cpu.Yield()
 		default:
 			for range 4 {

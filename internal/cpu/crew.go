@@ -1,0 +1,135 @@
+package cpu
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// WorkerPatience is how long a worker looks for work in vain before it sleeps.
+const WorkerPatience = 300 * time.Microsecond
+
+// A Crew works on the cores that a rank has to spare. Any worker takes any Chore. A nil
+// Crew has no workers.
+type Crew struct {
+	size    int
+	bell    chan struct{}
+	workers sync.WaitGroup
+	// A worker is awake from when it is summoned, and present once it has a core.
+	awake, present atomic.Int32
+
+	mu     sync.Mutex
+	chores atomic.Pointer[[]Chore]
+}
+
+// A Chore is a source of work, such as a socket. Several workers may call it at once.
+type Chore interface {
+	// Work does a little, and reports whether there was anything to do.
+	Work(*Worker) bool
+}
+
+// A Worker is what one of a Crew's goroutines has to itself.
+type Worker struct{ scratch []byte }
+
+// Scratch returns memory that stays in the worker's cache.
+func (w *Worker) Scratch(size int) []byte {
+	if len(w.scratch) < size {
+		w.scratch = make([]byte, size)
+	}
+	return w.scratch[:size]
+}
+
+// StartCrew starts so many workers. They stay on the CPUs, if any are given.
+func StartCrew(size int, cpus []int) *Crew {
+	if size == 0 {
+		return nil
+	}
+	c := &Crew{size: size, bell: make(chan struct{}, size)}
+	c.chores.Store(new([]Chore))
+	for i := range size {
+		c.workers.Go(func() {
+			if len(cpus) > 0 {
+				runtime.LockOSThread() // for good: the thread ends with its worker
+				Confine(cpus)
+			}
+			var w Worker
+			for range c.bell {
+				c.present.Add(1)
+				c.work(i, &w)
+				c.present.Add(-1)
+				c.awake.Add(-1)
+			}
+		})
+	}
+	return c
+}
+
+// Stop ends the workers of a Crew that has no Chores left.
+func (c *Crew) Stop() {
+	if c != nil {
+		close(c.bell)
+		c.workers.Wait()
+	}
+}
+
+func (c *Crew) work(turn int, w *Worker) {
+	for lastMove := time.Now(); ; {
+		moved := false
+		chores := *c.chores.Load()
+		// After each move it goes back to its own Chore, which is warm here.
+		for i := 0; i < len(chores) && !moved; i++ {
+			moved = chores[(turn+i)%len(chores)].Work(w)
+		}
+		switch idle := time.Since(lastMove); {
+		case moved:
+			lastMove = lastMove.Add(idle)
+		case idle > WorkerPatience:
+			return
+		default:
+			// Long pauses leave the core to its other hardware thread, and the sockets to their senders.
+			for range 64 {
+				Pause()
+			}
+			if idle > WorkerPatience/10 {
+				Yield()
+			}
+		}
+	}
+}
+
+// Summon wakes workers for so many jobs. One job is not worth a wake-up. Its callers take turns.
+func (c *Crew) Summon(jobs int) {
+	for c != nil && jobs > 1 && int(c.awake.Load()) < min(jobs, c.size) {
+		c.awake.Add(1)
+		c.bell <- struct{}{}
+	}
+}
+
+// Working reports whether any worker is awake.
+func (c *Crew) Working() bool { return c != nil && c.awake.Load() > 0 }
+
+// Present counts the workers that are looking for work or doing it.
+func (c *Crew) Present() int { return int(c.present.Load()) }
+
+// Add gives the workers a Chore.
+func (c *Crew) Add(chore Chore) {
+	c.change(func(chores []Chore) []Chore { return append(chores, chore) })
+}
+
+// Remove takes a Chore away. Workers that are about to call it may still do so.
+func (c *Crew) Remove(chore Chore) {
+	c.change(func(chores []Chore) []Chore {
+		return slices.DeleteFunc(chores, func(other Chore) bool { return other == chore })
+	})
+}
+
+func (c *Crew) change(edit func([]Chore) []Chore) {
+	if c != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		chores := edit(slices.Clone(*c.chores.Load()))
+		c.chores.Store(&chores)
+	}
+}

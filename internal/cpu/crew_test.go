@@ -1,0 +1,43 @@
+package cpu
+
+import (
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// A meeting is a Chore that holds each worker until it is adjourned.
+type meeting struct {
+	came      atomic.Int32
+	adjourned chan struct{}
+}
+
+func (m *meeting) Work(*Worker) bool {
+	m.came.Add(1)
+	<-m.adjourned
+	return false
+}
+
+func TestACrewWakesAWorkerForEachJobAndSleepsAgain(t *testing.T) {
+	const patience, tick = 30 * time.Second, time.Millisecond
+	c, m := StartCrew(3, nil), &meeting{adjourned: make(chan struct{})}
+	defer c.Stop()
+	c.Add(m)
+	c.Summon(1)
+	require.False(t, c.Working(), "one job is the caller's")
+	for _, step := range []struct{ jobs, workers int }{{2, 2}, {2, 2}, {100, 3}} {
+		c.Summon(step.jobs)
+		require.Eventually(t, func() bool { return int(m.came.Load()) == step.workers }, patience, tick)
+		require.Equal(t, step.workers, c.Present())
+	}
+	close(m.adjourned)
+	require.Eventually(t, func() bool { return !c.Working() }, patience, tick)
+
+	c.Remove(m)
+	before := m.came.Load()
+	c.Summon(3)
+	require.Eventually(t, func() bool { return !c.Working() }, patience, tick)
+	require.Equal(t, before, m.came.Load())
+}
