@@ -55,7 +55,7 @@ func bruckLoad(m *model, _ call.Kind, nbytes float64) load {
 	}
 	sent := nbytes * float64(hopping) / m.ranks
 	return load{
-		hops: m.rounds(), messages: m.rounds(), sent: sent, wire: m.fromAll(sent),
+		hops: m.rounds(), messages: m.rounds(), sent: sent, longest: nbytes / 2, wire: m.fromAll(sent),
 		steps: float64(hopping) + m.ranks, copied: sent + nbytes,
 	}
 }

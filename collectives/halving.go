@@ -124,7 +124,7 @@ func (b *builder) halve(r round, in, out func(block int) engine.Region) {
 }
 
 func halvingLoad(m *model, kind call.Kind, nbytes float64) load {
-	l := load{hops: m.rounds(), messages: m.rounds(), wire: m.fromAll(m.others(nbytes))}
+	l := load{hops: m.rounds(), messages: m.rounds(), longest: nbytes / 2, wire: m.fromAll(m.others(nbytes))}
 	if !isPowerOfTwo(int(m.ranks)) {
 		l.messages += m.rounds() / 2
 		if kind.Reduces() {

@@ -31,6 +31,7 @@ type medium struct {
 	message float64 // for a rank to send one and take one
 	taking  float64 // the part of that which is for taking one
 	tracked float64 // more for that, outside the engine's quick path
+	granted float64 // more for a call, if its messages are too long to be sent unasked
 	byte    float64 // for a rank to send one and take one
 	reduce  float64 // more, to reduce it
 	copy    float64 // to copy one within a rank
@@ -46,7 +47,7 @@ var (
 		leastSegment: 16 << 10, segment: 256 << 10, flight: 1 << 20,
 	}
 	loopback = medium{
-		hop: 1.5, message: 8, taking: 0.2, tracked: 2, byte: 6e-4, reduce: 5e-5, copy: 6e-5, step: 0.05,
+		hop: 1.5, message: 8, taking: 0.2, tracked: 2, granted: 40, byte: 6e-4, reduce: 5e-5, copy: 6e-5, step: 0.05,
 		leastSegment: 32 << 10, segment: 512 << 10, flight: 2 << 20,
 	}
 	// The least segment is too long to be sent unasked, which would use only one connection.
@@ -61,6 +62,10 @@ const (
 	usualGbps  = 10
 	usualCache = 1 << 20
 
+	// unasked is the longest message that is sent before its receiver calls for it.
+	unasked = 64 << 10
+	// coresForWorkers is how many a rank needs to have any.
+	coresForWorkers = 3
 	// contextSwitch is the µs that it takes to hand a core to another rank.
 	contextSwitch = 2
 	// manyPeers is what a byte costs more if a host's wire, a GPU or a core serves many at once.
@@ -84,6 +89,8 @@ func newModel(f Facts) model {
 		m.medium, m.wire = network, 8e-3/f.Gbps
 	case f.Sockets:
 		m.medium = loopback
+	case f.Cores >= coresForWorkers:
+		m.leastSegment = 2 * unasked // workers copy only what has been granted
 	}
 	if f.GPUs {
 		m.useGPUs()
@@ -113,7 +120,8 @@ type load struct {
 
 	wire float64 // bytes through the busiest host's NICs, one way
 
-	block float64 // bytes that are cut into segments; 0 if the schedule is whole
+	block   float64 // bytes that are cut into segments; 0 if the schedule is whole
+	longest float64 // of a whole schedule's messages
 	// fill counts the sends that the first segment waits for before all ranks have work.
 	fill float64
 	// oneWay is set if the first rank hears from nobody, and so can run ahead.
@@ -182,6 +190,10 @@ func (m *model) time(l load) float64 {
 		l.sent *= manyPeers
 	}
 	work := dot(slices*l.messages, message, slices*l.steps, m.step, l.sent, m.byte, l.reduced, m.reduce, l.copied, m.copy)
+	// Later grants travel ahead of their data. Where cores are short, ranks wait for those instead.
+	if max(segment, l.longest) > unasked && m.perCore == 1 {
+		work += m.granted
+	}
 	work *= max(1, m.perCore*(1-l.idle))
 	wire := float64(l.wire * m.wire)
 

@@ -26,6 +26,7 @@ func TestEachFactCanChangeTheChoice(t *testing.T) {
 		"a larger cache": {
 			call.AllGather, 1 << 20, Facts{Hosts: together(8), Sockets: true}, Facts{Hosts: together(8), Sockets: true, Cache: 2 << 20}, Ring, Doubling,
 		},
+		"spare cores": {call.Reduce, 64 << 10, Facts{Hosts: together(4)}, Facts{Hosts: together(4), Cores: 4}, Ring, Tree},
 		"faster NICs": {
 			call.AllToAll, 64 << 10, Facts{Hosts: spread(16, 1), Gbps: 1}, Facts{Hosts: spread(16, 1), Gbps: 400}, Direct, Bruck,
 		},
@@ -44,6 +45,12 @@ func TestLargeReductionsTakeTheFewestBytesAndPeers(t *testing.T) {
 		onGPUs := newModel(Facts{Hosts: together(8), Sockets: true, GPUs: true})
 		assert.Equal(t, Ring, chosen(&onGPUs, call.AllReduce, 8*nbytes))
 	}
+}
+
+func TestMoreMessagesBeatAGrantOverLoopback(t *testing.T) {
+	m := newModel(Facts{Hosts: together(4), Sockets: true, Cache: 2 << 20})
+	assert.Equal(t, Halving, chosen(&m, call.AllReduce, 2*unasked), "no message of either needs a grant")
+	assert.Equal(t, Ring, chosen(&m, call.AllReduce, 4*unasked), "only the halves do")
 }
 
 func TestAChainHoldsLittleBeyondWhatKeepsTheWireBusy(t *testing.T) {

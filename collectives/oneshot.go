@@ -22,7 +22,7 @@ func buildOneShot(b *builder) {
 func oneShotLoad(m *model, _ call.Kind, nbytes float64) load {
 	sent := (m.ranks - 1) * nbytes
 	return load{
-		hops: 1, messages: m.linksToAll(), steps: 1, sent: sent, reduced: sent, copied: sent,
+		hops: 1, messages: m.linksToAll(), steps: 1, sent: sent, longest: nbytes, reduced: sent, copied: sent,
 		wire: m.fromAll((m.ranks - m.perHost) * nbytes), block: nbytes,
 	}
 }

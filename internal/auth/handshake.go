@@ -12,7 +12,7 @@ import (
 )
 
 // WireVersion numbers everything that ranks send to each other.
-const WireVersion = 3
+const WireVersion = 4
 
 // The handshake is four messages of fixed size, with big-endian numbers:
 //
