@@ -11,6 +11,9 @@ import (
 // WorkerPatience is how long a worker looks for work in vain before it sleeps.
 const WorkerPatience = 300 * time.Microsecond
 
+// roundsPerTour bounds how many moves a worker makes before it has tried every Chore.
+const roundsPerTour = 16
+
 // A Crew works on the cores that a rank has to spare. Any worker takes any Chore. A nil
 // Crew has no workers.
 type Crew struct {
@@ -75,12 +78,13 @@ func (c *Crew) Stop() {
 }
 
 func (c *Crew) work(turn int, w *Worker) {
-	for lastMove := time.Now(); ; {
+	for round, lastMove := 1, time.Now(); ; round++ {
 		moved := false
 		chores := *c.chores.Load()
-		// After each move it goes back to its own Chore, which is warm here.
-		for i := 0; i < len(chores) && !moved; i++ {
-			moved = chores[(turn+i)%len(chores)].Work(w)
+		// After a move it goes back to its own Chore, which is warm here. Now and then it
+		// visits them all, so that those which always have work do not starve the rest.
+		for i := 0; i < len(chores) && (!moved || round%roundsPerTour == 0); i++ {
+			moved = chores[(turn+i)%len(chores)].Work(w) || moved
 		}
 		switch idle := time.Since(lastMove); {
 		case moved:

@@ -41,3 +41,24 @@ func TestACrewWakesAWorkerForEachJobAndSleepsAgain(t *testing.T) {
 	require.Eventually(t, func() bool { return !c.Working() }, patience, tick)
 	require.Equal(t, before, m.came.Load())
 }
+
+// A treadmill is a Chore that always has work.
+type treadmill struct{ steps atomic.Int64 }
+
+func (m *treadmill) Work(*Worker) bool {
+	m.steps.Add(1)
+	return true
+}
+
+func TestABusyChoreStarvesNoOther(t *testing.T) {
+	c := StartCrew(1, nil)
+	defer c.Stop()
+	var own, other treadmill
+	for _, m := range []*treadmill{&own, &other} {
+		c.Add(m)
+		defer c.Remove(m)
+	}
+	c.Summon(2)
+	require.Eventually(t, func() bool { return own.steps.Load() > roundsPerTour }, 30*time.Second, time.Millisecond)
+	require.Positive(t, other.steps.Load())
+}
