@@ -82,6 +82,9 @@ func (s *site) open(addr string, cfg Config) (err error) {
 		Transport: cfg.Transport, Unpack: cfg.Unpack, PeerAccess: cfg.PeerAccess, Devmem: cfg.Devmem, Conns: cfg.Conns,
 		PinnedBytes: cfg.PinnedBytes, Encrypt: cfg.Encrypt, Timeout: cfg.Timeout, Logger: cfg.Logger,
 	}
+	if t := engine.EndpointTuning.Load(); t != nil {
+		s.Tuning = *t
+	}
 	advertise, advertiseErr := parseHost("Config.Advertise", cfg.Advertise)
 	if err := errors.Join(s.Resolve(), advertiseErr, s.useDevice(cfg.Device)); err != nil {
 		return err

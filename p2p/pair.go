@@ -70,7 +70,7 @@ func (pr *pair) call(ctx context.Context, x *engine.Exchange, a *ask) (status en
 	e.mu.Lock()
 	defer e.unlock()
 	if a == nil && x.Kind == call.Recv && pr.port.held > 0 && p.link != nil {
-		p.poll(true) // the offer that this Recv would meet may have been withdrawn
+		p.catchUp() // the offer that this Recv would meet may have been withdrawn
 	}
 	var f *future
 	if a == nil && isPlain(&x.Recv.Buf) && isPlain(&x.Send.Buf) && ch.isIdle(ctx) && !pr.fenced() {

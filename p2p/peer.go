@@ -140,9 +140,22 @@ func (p *peer) sayGoodbye() {
 
 // poll polls the peer's link, and reports whether anything moved.
 func (p *peer) poll(thorough bool) bool {
+	p.e.polling = p
+	return p.endPoll(p.link.Poll(p, thorough))
+}
+
+// catchUp takes the frames that have arrived, even if that means waiting for workers.
+func (p *peer) catchUp() {
+	if l, ok := p.link.(link.Drainer); ok {
+		p.e.polling = p
+		p.endPoll(l.Drain(p))
+	} else {
+		p.poll(true)
+	}
+}
+
+func (p *peer) endPoll(moved bool, err error) bool {
 	e := p.e
-	e.polling = p
-	moved, err := p.link.Poll(p, thorough)
 	e.polling = nil
 	switch {
 	case p.gone != nil:

@@ -1,6 +1,9 @@
 package engine
 
-import "context"
+import (
+	"context"
+	"sync/atomic"
+)
 
 // Tuning lets the module's own tests change sizes that programs cannot. It must be
 // the same on all ranks. Zero means the default.
@@ -16,6 +19,9 @@ type Tuning struct {
 	// Bounce is the GPU memory that a NIC receives into, and Outbox what it sends from.
 	Bounce, Outbox int
 }
+
+// EndpointTuning, if set, is used by p2p.Listen, which has no context.
+var EndpointTuning atomic.Pointer[Tuning]
 
 type tuningKey struct{}
 

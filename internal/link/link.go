@@ -53,6 +53,13 @@ type Backlogger interface {
 	Backlog() int
 }
 
+// A Drainer is a Link whose Poll can leave frames that have arrived behind chunks that
+// workers are reading.
+type Drainer interface {
+	// Drain is a thorough Poll that waits for those workers.
+	Drain(s Sink) (bool, error)
+}
+
 // A Sink is the engine's end of a Link. Its errors mean that the peer broke the protocol.
 type Sink interface {
 	// Frame takes a frame, and keeps neither argument.

@@ -97,6 +97,28 @@ func TestAFrameDoesNotOvertakeAChunkThatAWorkerReads(t *testing.T) {
 	tr.Check()
 }
 
+func TestDrainTakesAFrameFromBehindChunksThatWorkersRead(t *testing.T) {
+	p, _, b := withIdleWorkers(t)
+	tr := linktest.Put(p.A, p.B, eightChunks)
+	for !tr.Delivered() {
+		p.A.Poll(false)
+	}
+	p.A.Send(linktest.Frame{})
+	p.B.Poll(true)
+	slow := b.reads.takeAll()
+	require.NotEmpty(t, slow)
+	later(t, func() {
+		for _, c := range slow {
+			c.run()
+		}
+	})
+	p.B.Drain()
+	require.NoError(t, p.B.Err)
+	require.Len(t, p.B.Frames, 1)
+	require.True(t, tr.Complete())
+	tr.Check()
+}
+
 func TestRevokeAndCloseWaitForWorkers(t *testing.T) {
 	for name, end := range map[string]func(link.Link){"Revoke": link.Link.Revoke, "Close": link.Link.Close} {
 		t.Run(name, func(t *testing.T) {

@@ -67,7 +67,7 @@ func TestReadAndWriteMoveExactlyTheirExtents(t *testing.T) {
 
 func TestOneCallTakes120000Extents(t *testing.T) {
 	const count = 120_000
-	caller, target := hostPair(t, tcpx)
+	caller, target := setup{link: tcpx}.pair(t)
 	remote := make([]int32, 2*count)
 	region := target.expose(mem.Of(remote), both)
 	extents, sent, got := make([]p2p.Extent, count), make([]int32, count), make([]int32, count)
@@ -83,7 +83,7 @@ func TestOneCallTakes120000Extents(t *testing.T) {
 
 func TestARefusedCallMovesNothingAndFailsAlone(t *testing.T) {
 	const size = 256 << 10
-	caller, target := hostPair(t, shm)
+	caller, target := setup{link: shm}.pair(t)
 	remote, local := random(1, size), random(2, size)
 	exposed := target.buffer(remote)
 	open, closed := target.expose(exposed, both), target.expose(exposed, both)
@@ -144,7 +144,7 @@ func TestARefusedCallMovesNothingAndFailsAlone(t *testing.T) {
 
 func TestCallsBeyondThePeersLimitWaitTheirTurn(t *testing.T) {
 	const calls, page = 600, 33 << 10
-	caller, target := hostPair(t, tcpx)
+	caller, target := setup{link: tcpx}.pair(t)
 	remote, ctx := random(1, page+calls), patient(t)
 	region := target.expose(mem.Of(remote), p2p.Readable)
 	var readers errgroup.Group

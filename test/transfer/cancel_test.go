@@ -205,7 +205,7 @@ func TestCancellationsUnderLoadHarmNoOtherCall(t *testing.T) {
 func TestCallsWaitForStreamsAndCanBeCancelledThere(t *testing.T) {
 	gpu := fakegpu.New()
 	t.Cleanup(func() { require.NoError(t, gpu.Close()) })
-	caller, target := hostPair(t, tcpx)
+	caller, target := setup{link: tcpx}.pair(t)
 	target.gpu = gpu
 	exposed, stream, got := target.buffer([]byte{1}), gpu.NewStream(), []byte{0}
 	stream.Enqueue(func() { target.store(exposed, []byte{2}) })
@@ -230,7 +230,7 @@ func TestCallsWaitForStreamsAndCanBeCancelledThere(t *testing.T) {
 
 func TestABrokenGPUFailsOnlyTheCallsThatUseIt(t *testing.T) {
 	gpu := fakegpu.New()
-	caller, target := hostPair(t, shm)
+	caller, target := setup{link: shm}.pair(t)
 	target.gpu = gpu
 	from := extent(target.expose(target.buffer(make([]byte, large)), both), 0, large)
 	gpu.Break(errors.New("it fell off the bus"))

@@ -38,7 +38,7 @@ func TestMessagesOfEverySizeArrive(t *testing.T) {
 }
 
 func TestAMessageThatDoesNotFitFailsAlone(t *testing.T) {
-	a, b := hostPair(t, shm)
+	a, b := setup{link: shm}.pair(t)
 	for _, c := range []struct {
 		src, dst   mem.Buffer
 		send, recv error
@@ -119,7 +119,7 @@ func TestAClosedEndpointDoesNothing(t *testing.T) {
 
 func TestEndpointsCanBeJoinedTwiceAndToThemselves(t *testing.T) {
 	for _, l := range []link{shm, tcpx} {
-		a, b := hostPair(t, l)
+		a, b := setup{link: l}.pair(t)
 		assert.Equal(t, []string{b.Addr(), a.Addr()}, []string{a.conn.RemoteAddr(), b.conn.RemoteAddr()})
 		first, data := a.conn, random(1, large)
 		self := *a

@@ -14,7 +14,7 @@ import (
 )
 
 func TestTheLimitOnAListCountsMergedExtents(t *testing.T) {
-	caller, target := hostPair(t, shm)
+	caller, target := setup{link: shm}.pair(t)
 	extents := make([]p2p.Extent, 1<<20+1)
 	handle := target.expose(mem.Of(make([]byte, len(extents))), both).Handle()
 	dst := mem.Of(make([]byte, len(extents)))

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/span"
 	"github.com/goccl/goccl/mem"
 	"github.com/goccl/goccl/p2p"
@@ -43,12 +44,14 @@ type gpu interface {
 type link struct {
 	Name, Transport string
 	Encrypt         bool
+	Workers         int // or zero for what the machine allows
 }
 
 var (
 	shm, tcpx = link{Name: "shm"}, link{Name: "tcpx", Transport: "tcpx"}
 	encrypted = link{Name: "encrypted", Transport: "tcpx", Encrypt: true}
-	links     = []link{shm, tcpx, encrypted}
+	shmCrew   = link{Name: "shm+workers", Workers: 2}
+	links     = []link{shm, shmCrew, tcpx, encrypted}
 )
 
 func (l link) config() p2p.Config {
@@ -88,8 +91,10 @@ func join(t *testing.T, caller, target *side) {
 	require.NoError(t, err)
 }
 
-func hostPair(t *testing.T, l link) (caller, target *side) {
-	caller, target = listen(t, l.config(), false), listen(t, l.config(), false)
+func (s setup) pair(t *testing.T) (caller, target *side) {
+	engine.EndpointTuning.Store(&engine.Tuning{Workers: s.link.Workers})
+	defer engine.EndpointTuning.Store(nil)
+	caller, target = listen(t, s.link.config(), s.callerGPU), listen(t, s.link.config(), s.targetGPU)
 	join(t, caller, target)
 	return caller, target
 }
@@ -98,7 +103,7 @@ func hostPair(t *testing.T, l link) (caller, target *side) {
 func onEachLink(t *testing.T, test func(t *testing.T, caller, target *side)) {
 	for _, l := range links {
 		t.Run(l.Name, func(t *testing.T) {
-			caller, target := hostPair(t, l)
+			caller, target := setup{link: l}.pair(t)
 			test(t, caller, target)
 		})
 	}
@@ -114,8 +119,7 @@ type setup struct {
 func everywhere(t *testing.T, test func(t *testing.T, caller, target *side)) {
 	for _, s := range setups {
 		t.Run(fmt.Sprintf("%s,gpus=%t,%t", s.link.Name, s.callerGPU, s.targetGPU), func(t *testing.T) {
-			caller, target := listen(t, s.link.config(), s.callerGPU), listen(t, s.link.config(), s.targetGPU)
-			join(t, caller, target)
+			caller, target := s.pair(t)
 			test(t, caller, target)
 		})
 	}

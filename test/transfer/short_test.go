@@ -7,4 +7,4 @@ const large = 600 << 10
 
 const churnPeers, churnRounds = 4, 2
 
-var setups = []setup{{shm, false, false}, {tcpx, false, false}, {encrypted, false, true}, {shm, true, true}}
+var setups = []setup{{shm, false, false}, {shmCrew, false, false}, {tcpx, false, false}, {encrypted, false, true}, {shm, true, true}}

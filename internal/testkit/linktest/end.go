@@ -61,6 +61,13 @@ func (e *End) Send(f Frame) {
 	e.Link.Flush()
 }
 
+// Drain drains the Link, which must be a link.Drainer.
+func (e *End) Drain() {
+	e.polling = true
+	_, e.Err = e.Link.(link.Drainer).Drain(e)
+	e.polling = false
+}
+
 // Poll polls the Link once, unless it is paused, broken or closed.
 func (e *End) Poll(thorough bool) (moved bool) {
 	if e.Paused || e.Err != nil || e.Link == nil {
