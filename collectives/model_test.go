@@ -27,6 +27,9 @@ func TestEachFactCanChangeTheChoice(t *testing.T) {
 			call.AllGather, 1 << 20, Facts{Hosts: together(8), Sockets: true}, Facts{Hosts: together(8), Sockets: true, Cache: 2 << 20}, Ring, Doubling,
 		},
 		"spare cores": {call.Reduce, 64 << 10, Facts{Hosts: together(4)}, Facts{Hosts: together(4), Cores: 4}, Ring, Tree},
+		"workers for sockets": {
+			call.Reduce, 1 << 20, Facts{Hosts: together(4), Sockets: true}, Facts{Hosts: together(4), Sockets: true, Cores: 4}, Ring, Tree,
+		},
 		"faster NICs": {
 			call.AllToAll, 64 << 10, Facts{Hosts: spread(16, 1), Gbps: 1}, Facts{Hosts: spread(16, 1), Gbps: 400}, Direct, Bruck,
 		},

@@ -16,6 +16,9 @@ import "github.com/goccl/goccl/internal/call"
 
 var tree = method{algorithm: Tree, build: func(b *builder) { b.follow(binomial{}) }, load: treeLoad}
 
+// besideFirst is the part of a second child's work that workers do while they serve the first.
+const besideFirst = 0.9
+
 type binomial struct{}
 
 // member returns the rank at a place in the owner's tree.
@@ -47,7 +50,11 @@ func (t binomial) spread(b *builder, block, owner int) {
 
 func treeLoad(m *model, kind call.Kind, nbytes float64) load {
 	if kind.Rooted() {
-		l := m.flow(kind, nbytes, m.rounds(), m.rounds(), 0)
+		children := m.rounds()
+		if m.isLoopback() && !m.GPUs && m.Cores >= coresForWorkers && nbytes > unasked {
+			children = max(1, children-besideFirst)
+		}
+		l := m.flow(kind, nbytes, children, m.rounds(), 0)
 		l.wire = m.fromAll(l.wire)
 		return l
 	}
