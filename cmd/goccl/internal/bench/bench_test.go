@@ -173,6 +173,26 @@ func TestRoundsAndBandwidth(t *testing.T) {
 	assert.InEpsilon(t, 996/result.TimeUs/1e3*2/3, result.BusGBps, 1e-9)
 }
 
+func TestNoRoundThatSetsTheIterationsWaitsForAConnection(t *testing.T) {
+	var ranks errgroup.Group
+	for _, rank := range join(t, 6) {
+		ranks.Go(func() error {
+			var peers []int // at each call
+			countPeers := func(_ context.Context, c *comm.Comm, _ *args) error {
+				peers = append(peers, len(c.Stats().Peers))
+				return nil
+			}
+			tr := trial{c: rank.Comm, opts: Options{RoundTime: time.Nanosecond}, op: operation{call: countPeers}, slots: []*slot{{}}}
+			if _, err := tr.chooseIters(t.Context()); err != nil {
+				return err
+			}
+			assert.Equal(t, len(rank.Comm.Stats().Peers), peers[0])
+			return nil
+		})
+	}
+	require.NoError(t, ranks.Wait())
+}
+
 func TestOptionsThatDoNotFitTheRanks(t *testing.T) {
 	job, rooted := join(t, 1), testOptions("reduce", 8)
 	rooted.Root = 1

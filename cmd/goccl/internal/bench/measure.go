@@ -144,6 +144,11 @@ func (t *trial) chooseIters(ctx context.Context) (int, error) {
 	if budget == 0 {
 		return t.opts.Iters, nil
 	}
+	// A round's own barrier and gathering may have to connect ranks. The delay would pass
+	// for a slow call, and leave rounds so short that they time little but the barrier.
+	if _, err := t.round(ctx, 0, Slowest); err != nil {
+		return 0, err
+	}
 	for iters := 1; ; iters *= 4 {
 		seconds, err := t.round(ctx, iters, Slowest)
 		if err != nil {
