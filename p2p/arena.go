@@ -203,7 +203,7 @@ func (ch *channel) shareQuickly(ctx context.Context, c *engine.Call, seq uint32,
 	for polls := 0; outcome.State == arena.Running; polls++ {
 		if s.advance() {
 			polls = 0
-		} else if !q.pause(polls, false) && !q.linger() {
+		} else if !q.pause(polls, c.Bytes <= briefBytes && s.awaitsOnlyRunning()) && !q.linger() {
 			break
 		}
 		e.flush()
@@ -217,6 +217,20 @@ func (ch *channel) shareQuickly(ctx context.Context, c *engine.Call, seq uint32,
 	f := q.handOver(ctx)
 	ch.newCollective(f, c, seq, schedule).enqueue()
 	return f
+}
+
+// awaitsOnlyRunning reports whether cores are short, but the members that hold the call up are
+// likely to have one now. A yield would then only let in a member that waits for the same.
+func (s *sharing) awaitsOnlyRunning() bool {
+	if !s.ch.e.cfg.Seat.Crowded {
+		return false
+	}
+	for member := range s.arena.Awaited().All {
+		if !s.ch.members[member].peer.reach.InStep {
+			return false
+		}
+	}
+	return true
 }
 
 // linger reports whether the quick path should wait on for the members of an arena. Ranks that
