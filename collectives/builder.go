@@ -50,7 +50,7 @@ func (m *model) build(s shape, seat engine.Seat) *engine.Schedule {
 	b.sequence()
 	m.fit(b, seat.Workers)
 	if s.shared {
-		b.Stripes = m.stripes()
+		b.Stripes, b.Crowded = m.stripes(), m.perCore > 1
 	}
 	schedule := b.Schedule // a copy, which does not keep the builder's maps alive
 	return &schedule

@@ -74,7 +74,7 @@ func (s *sharing) poll() bool {
 	}
 	moved := !s.begun
 	if !s.begun {
-		s.begin(&arena.Call{Seq: r.seq, Sig: r.sig, Dst: r.buffers[engine.Dst], Src: r.buffers[engine.Src], Bytes: r.future.nbytes, Decline: r.gpu != nil})
+		s.begin(&arena.Call{Seq: r.seq, Sig: r.sig, Dst: r.buffers[engine.Dst], Src: r.buffers[engine.Src], Bytes: r.future.nbytes, Decline: r.gpu != nil}, r.schedule)
 	}
 	moved = s.advance() || moved
 	switch outcome := s.arena.Outcome(); {
@@ -90,8 +90,8 @@ func (s *sharing) poll() bool {
 	return moved
 }
 
-func (s *sharing) begin(c *arena.Call) {
-	c.Cold = c.Dst.Len >= coldSize
+func (s *sharing) begin(c *arena.Call, schedule *engine.Schedule) {
+	c.Cold, c.Crowded = c.Dst.Len >= coldSize, schedule.Crowded
 	s.arena.Begin(c)
 	s.begun = true
 }
@@ -195,7 +195,7 @@ func (s *sharing) stop() {
 func (ch *channel) shareQuickly(ctx context.Context, c *engine.Call, seq uint32, schedule *engine.Schedule) *future {
 	e, s := ch.e, &ch.sharing
 	q := e.beginQuick(ch, c.Sig.Kind)
-	s.begin(&arena.Call{Seq: seq, Sig: c.Sig, Dst: c.Dst.Span, Src: c.Src.Span, Bytes: c.Bytes})
+	s.begin(&arena.Call{Seq: seq, Sig: c.Sig, Dst: c.Dst.Span, Src: c.Src.Span, Bytes: c.Bytes}, schedule)
 	if q.timed || c.Bytes > briefBytes {
 		q.clock()
 	}

@@ -43,6 +43,8 @@ type Schedule struct {
 	// stripes instead: memory that all the peers share. It is equal on all of them, and in
 	// all of a channel's Schedules that have it. The steps must reduce in rank order.
 	Stripes int
+	// Crowded says that the arena's members take turns on cores, which makes a round dear.
+	Crowded bool
 }
 
 // Tags returns a bound on the steps' tags: a block passes between two peers at

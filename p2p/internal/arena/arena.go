@@ -151,6 +151,8 @@ type Call struct {
 	Bytes    int
 	// Cold says that Dst is too large for the cache.
 	Cold bool
+	// Crowded says that the members take turns on cores. All must say the same.
+	Crowded bool
 	// Decline says that this member cannot take part, so that none does.
 	Decline bool
 }

@@ -100,6 +100,7 @@ func checkCall(t *testing.T, members []*Arena, sig call.Signature, random *rand.
 		inputSize *= len(members)
 	}
 	source := rand.NewChaCha8([32]byte{byte(random.Uint32())})
+	crowded := random.IntN(2) == 0
 	var inputs, results, wanted [][]byte
 	for range members {
 		input := make([]byte, inputSize)
@@ -109,7 +110,7 @@ func checkCall(t *testing.T, members []*Arena, sig call.Signature, random *rand.
 	for self, a := range members {
 		want := expected(sig, inputs, self)
 		dst, src := buffers(sig.Kind, inputs[self], len(want), self, random.IntN(2) == 0)
-		c := Call{Sig: sig, Dst: span.Of(dst), Src: span.Of(src), Bytes: max(len(dst), len(src)), Cold: random.IntN(2) == 0}
+		c := Call{Sig: sig, Dst: span.Of(dst), Src: span.Of(src), Bytes: max(len(dst), len(src)), Cold: random.IntN(2) == 0, Crowded: crowded}
 		if random.IntN(3) == 0 {
 			c.Dst, c.Src = cut(dst, size, random), cut(src, size, random)
 		}

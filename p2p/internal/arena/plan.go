@@ -24,7 +24,8 @@ const (
 
 const (
 	// foldAloneLimit bounds what a member reads of the others, to save an AllReduce's second round.
-	foldAloneLimit = 8 << 10
+	// Where cores are short, a round costs each member a turn.
+	foldAloneLimit, crowdedFoldAloneLimit = 8 << 10, 64 << 10
 	// broadcastPiece is short, since the readers are idle while the first is written.
 	broadcastPiece = 64 << 10
 )
@@ -64,8 +65,12 @@ func (p *plan) set(c *Call, shape Shape) {
 		p.pattern, pieces = scatterAndFold, members
 	default:
 		p.pattern = gatherAndFold
+		limit := foldAloneLimit
+		if c.Crowded {
+			limit = crowdedFoldAloneLimit
+		}
 		// Two members read as much of each other either way.
-		if members > 2 && p.share*(members-1) > foldAloneLimit {
+		if members > 2 && p.share*(members-1) > limit {
 			p.pattern, pieces = foldAndShare, members
 		}
 	}
