@@ -190,9 +190,9 @@ func (m *model) time(l load) float64 {
 		l.sent *= manyPeers
 	}
 	work := dot(slices*l.messages, message, slices*l.steps, m.step, l.sent, m.byte, l.reduced, m.reduce, l.copied, m.copy)
-	// Later grants travel ahead of their data. Where cores are short, ranks wait for those instead.
-	if max(segment, l.longest) > unasked && m.perCore == 1 {
-		work += m.granted
+	// Later grants travel ahead of their data. Where cores are short, another rank uses half of the wait.
+	if max(segment, l.longest) > unasked {
+		work += m.granted / min(m.perCore, 2)
 	}
 	work *= max(1, m.perCore*(1-l.idle))
 	wire := float64(l.wire * m.wire)

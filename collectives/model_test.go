@@ -54,6 +54,8 @@ func TestMoreMessagesBeatAGrantOverLoopback(t *testing.T) {
 	m := newModel(Facts{Hosts: together(4), Sockets: true, Cache: 2 << 20})
 	assert.Equal(t, Halving, chosen(&m, call.AllReduce, 2*unasked), "no message of either needs a grant")
 	assert.Equal(t, Ring, chosen(&m, call.AllReduce, 4*unasked), "only the halves do")
+	crowded := newModel(Facts{Hosts: together(4), Sockets: true, Cores: 0.5})
+	assert.Equal(t, Direct, chosen(&crowded, call.AllGather, 3*unasked))
 }
 
 func TestAChainHoldsLittleBeyondWhatKeepsTheWireBusy(t *testing.T) {
