@@ -158,13 +158,17 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 
 // usable checks the arguments without which not even an error can be delivered.
 func usable(ctx context.Context, c *Comm, kind call.Kind) error {
-	switch {
-	case c == nil || c.group == nil:
-		return unusable(kind.String())
-	case ctx == nil:
-		return c.wrap(kind.String(), fault.Invalidf("the context is nil"))
+	if c != nil && c.group != nil && ctx != nil {
+		return nil
 	}
-	return nil
+	return whyUnusable(c, kind)
+}
+
+func whyUnusable(c *Comm, kind call.Kind) error {
+	if c == nil || c.group == nil {
+		return unusable(kind.String())
+	}
+	return c.wrap(kind.String(), fault.Invalidf("the context is nil"))
 }
 
 func unusable(op string) error {

@@ -141,7 +141,8 @@ func (p *peer) sayGoodbye() {
 // poll polls the peer's link, and reports whether anything moved.
 func (p *peer) poll(thorough bool) bool {
 	p.e.polling = p
-	return p.endPoll(p.link.Poll(p, thorough))
+	moved, err := p.link.Poll(p, thorough)
+	return p.endPoll(err) || moved
 }
 
 // catchUp takes the frames that have arrived, even if that means waiting for workers.
@@ -154,19 +155,23 @@ func (p *peer) catchUp() {
 	}
 }
 
-func (p *peer) endPoll(moved bool, err error) bool {
-	e := p.e
-	e.polling = nil
-	switch {
-	case p.gone != nil:
-		p.tearDown()
-	case err != nil:
-		p.closeLink()
-		e.cfg.Owner.Unlinked(e.control(), p.id, err)
-	default:
-		return moved
+// endPoll reports whether the link has ended. It is short enough to be inlined.
+func (p *peer) endPoll(err error) bool {
+	p.e.polling = nil
+	if p.gone == nil && err == nil {
+		return false
 	}
+	p.endLink(err)
 	return true
+}
+
+func (p *peer) endLink(err error) {
+	if p.gone != nil {
+		p.tearDown()
+		return
+	}
+	p.closeLink()
+	p.e.cfg.Owner.Unlinked(p.e.control(), p.id, err)
 }
 
 // drop ends the peer for good.

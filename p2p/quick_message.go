@@ -79,6 +79,9 @@ func (q *quick) clockUnlessBrief(p *peer, nbytes int) {
 	}
 }
 
+// clock notes when the call began. Inlined, it would keep clockUnlessBrief from that.
+//
+//go:noinline
 func (q *quick) clock() {
 	if q.began == 0 {
 		q.began = q.ch.e.now()

@@ -57,7 +57,7 @@ type Backlogger interface {
 // workers are reading.
 type Drainer interface {
 	// Drain is a thorough Poll that waits for those workers.
-	Drain(s Sink) (bool, error)
+	Drain(s Sink) error
 }
 
 // A Sink is the engine's end of a Link. Its errors mean that the peer broke the protocol.

@@ -57,14 +57,13 @@ func (l *peerLink) tendReads(s link.Sink) (bool, error) {
 
 // Drain implements link.Drainer. What had arrived lies within one lap of the ring, so a
 // peer that keeps writing cannot hold it for longer.
-func (l *peerLink) Drain(s link.Sink) (moved bool, err error) {
+func (l *peerLink) Drain(s link.Sink) error {
 	for start := l.in.read; ; l.reads.finish() {
 		from := l.in.read
-		polled, err := l.Poll(s, true)
-		moved = moved || polled
+		_, err := l.Poll(s, true)
 		more := l.reads.len() > 0 || l.in.read != from && l.in.ready()
 		if err != nil || !more || int(l.in.read-start) >= len(l.in.cells) {
-			return moved, err
+			return err
 		}
 	}
 }

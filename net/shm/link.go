@@ -81,7 +81,8 @@ func (l *peerLink) Send(h *link.Header, payload []byte) {
 }
 
 func (l *peerLink) publish(c *cell, k kind, length int) {
-	l.out.publish(c, k, length)
+	l.out.claim(c, k, length)
+	l.out.stamp(c)
 	l.ringBell()
 }
 

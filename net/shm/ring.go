@@ -105,11 +105,8 @@ func (w *writer) reserve(length int) (*cell, []byte) {
 	return c, w.bodyAt(start, length)
 }
 
-// publish hands the reserved cell to the reader.
-func (w *writer) publish(c *cell, k kind, length int) {
-	w.claim(c, k, length)
-	c.stamp.Store(w.written)
-}
+// stamp hands the cell that was claimed last to the reader.
+func (w *writer) stamp(c *cell) { c.stamp.Store(w.written) }
 
 // claim moves on from the reserved cell. The reader waits at it until it is stamped.
 func (w *writer) claim(c *cell, k kind, length int) {

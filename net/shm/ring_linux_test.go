@@ -58,7 +58,8 @@ func TestRingsKeepOrderAndContents(t *testing.T) {
 			if c != nil {
 				unread = append(unread, noise[random.IntN(data):][:length])
 				copy(room, unread[len(unread)-1])
-				w.publish(c, kindFrame, length)
+				w.claim(c, kindFrame, length)
+				w.stamp(c)
 			}
 			for len(unread) > 0 && random.IntN(5) < 2 {
 				require.True(t, r.ready())

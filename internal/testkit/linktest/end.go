@@ -64,7 +64,7 @@ func (e *End) Send(f Frame) {
 // Drain drains the Link, which must be a link.Drainer.
 func (e *End) Drain() {
 	e.polling = true
-	_, e.Err = e.Link.(link.Drainer).Drain(e)
+	e.Err = e.Link.(link.Drainer).Drain(e)
 	e.polling = false
 }
 
