@@ -20,7 +20,7 @@ type Tuning struct {
 	Bounce, Outbox int
 }
 
-// EndpointTuning, if set, is used by p2p.Listen, which has no context.
+// EndpointTuning is what p2p.Listen uses if it is set, since Listen has no context.
 var EndpointTuning atomic.Pointer[Tuning]
 
 type tuningKey struct{}
