@@ -133,6 +133,8 @@ func (q *quick) pause(polls int, inStep bool) bool {
 	case polls >= briefPolls:
 		q.clock()
 		cpu.Pause()
+	case q.kind == call.Recv:
+		cpu.Pause() // a lone message is not on its way yet, and polls would hold up its writer
 	}
 	return true
 }

@@ -6,3 +6,8 @@ package cpu
 // for its sibling thread. It takes up to some tens of nanoseconds and does not
 // enter the Go scheduler.
 func Pause()
+
+// Prefetch starts fetching the cache line of p, and does not wait for it.
+//
+//go:noescape
+func Prefetch(p *byte)

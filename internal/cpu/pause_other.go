@@ -4,3 +4,6 @@ package cpu
 
 // Pause does nothing in a build without assembly.
 func Pause() {}
+
+// Prefetch does nothing in a build without assembly.
+func Prefetch(*byte) {}

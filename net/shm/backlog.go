@@ -6,7 +6,6 @@ import (
 
 	"github.com/goccl/goccl/internal/fifo"
 	"github.com/goccl/goccl/internal/link"
-	"github.com/goccl/goccl/internal/reduce"
 )
 
 // keptBacklog is the most memory that an empty backlog keeps to itself.
@@ -47,6 +46,10 @@ func (l *peerLink) Backlog() int {
 
 // post sends a message, now or once there is room, and keeps no part of it.
 func (l *peerLink) post(m message) {
+	// Left to Poll, a backlog would last for as long as the program sends, since that never polls.
+	if !l.backlog.empty() {
+		l.writeBacklog()
+	}
 	if l.backlog.empty() && l.write(&m) {
 		return
 	}
@@ -69,7 +72,7 @@ func (l *peerLink) write(m *message) bool {
 		if c == nil {
 			return false
 		}
-		reduce.Copy(room, m.body[:length])
+		fill(room, m.body[:length])
 		c.head = m.head
 		l.publish(c, k, length)
 		m.body = m.body[length:]

@@ -72,13 +72,19 @@ func TestAChunkIsDeliveredBeforeThePeersAnswerToIt(t *testing.T) {
 	require.True(t, tr.Delivered())
 }
 
-func TestAFrameDoesNotOvertakeAChunkThatAWorkerReads(t *testing.T) {
+// frameBehindChunks returns a Pair whose second end has yet to read a transfer, and then a frame.
+func frameBehindChunks(t *testing.T) (*linktest.Pair, *peerLink, *linktest.Transfer) {
 	p, _, b := withIdleWorkers(t)
 	tr := linktest.Put(p.A, p.B, eightChunks)
 	for !tr.Delivered() {
 		p.A.Poll(false)
 	}
 	p.A.Send(linktest.Frame{})
+	return p, b, tr
+}
+
+func TestAFrameDoesNotOvertakeAChunkThatAWorkerReads(t *testing.T) {
+	p, b, tr := frameBehindChunks(t)
 	p.A.Close()
 	p.B.Poll(true)
 	slow := b.reads.takeAll()
@@ -98,12 +104,7 @@ func TestAFrameDoesNotOvertakeAChunkThatAWorkerReads(t *testing.T) {
 }
 
 func TestDrainTakesAFrameFromBehindChunksThatWorkersRead(t *testing.T) {
-	p, _, b := withIdleWorkers(t)
-	tr := linktest.Put(p.A, p.B, eightChunks)
-	for !tr.Delivered() {
-		p.A.Poll(false)
-	}
-	p.A.Send(linktest.Frame{})
+	p, b, tr := frameBehindChunks(t)
 	p.B.Poll(true)
 	slow := b.reads.takeAll()
 	require.NotEmpty(t, slow)

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goccl/goccl/internal/cpu"
 	"github.com/goccl/goccl/internal/fifo"
 	"github.com/goccl/goccl/internal/link"
-	"github.com/goccl/goccl/internal/reduce"
 	"github.com/goccl/goccl/internal/sock"
 )
 
@@ -69,7 +69,7 @@ func (l *peerLink) Send(h *link.Header, payload []byte) {
 	// Most frames are encoded straight into their cell.
 	if l.backlog.empty() && len(payload) <= l.out.maxBody() {
 		if c, room := l.out.reserve(len(payload)); c != nil {
-			reduce.Copy(room, payload)
+			fill(room, payload)
 			h.Encode(c.head[:])
 			l.publish(c, kindFrame, len(payload))
 			return
@@ -141,6 +141,9 @@ func (l *peerLink) Poll(s link.Sink, thorough bool) (moved bool, err error) {
 		}
 		ok := true
 		if k == kindFrame && len(l.parts) == 0 { // the commonest cell saves a call
+			if len(body) > nearSize {
+				cpu.Prefetch(&body[nearSize]) // it comes while the engine finds its place
+			}
 			l.header.Decode(c.head[:])
 			err = s.Frame(&l.header, body)
 		} else {

@@ -5,14 +5,16 @@ import (
 	"sync/atomic"
 
 	"github.com/goccl/goccl/internal/link"
+	"github.com/goccl/goccl/internal/reduce"
 )
 
 const (
 	// cellSize is two cache lines, which processors fetch together.
 	cellSize  = 128
 	dataAlign = 64
-	// headSize leaves room in a cell's first cache line for 8 bytes of body.
+	// headSize leaves room in a cell's first cache line for nearSize bytes of body.
 	headSize   = 48
+	nearSize   = cellSize/2 - 8 - headSize
 	inlineSize = cellSize - 8 - headSize
 	// maxLoans is how many pieces a peer may be reading in place.
 	maxLoans = 128
@@ -103,6 +105,17 @@ func (w *writer) reserve(length int) (*cell, []byte) {
 		}
 	}
 	return c, w.bodyAt(start, length)
+}
+
+// fill copies a body into the room that reserve returned. It stores to the cell's first cache
+// line last. The reader polls that line, and would take it back while the second is fetched.
+func fill(room, body []byte) {
+	if len(body) <= nearSize || len(body) > inlineSize {
+		reduce.Copy(room, body)
+		return
+	}
+	copy(room[nearSize:], body[nearSize:])
+	*(*[nearSize]byte)(room) = [nearSize]byte(body)
 }
 
 // stamp hands the cell that was claimed last to the reader.

@@ -57,7 +57,7 @@ func TestRingsKeepOrderAndContents(t *testing.T) {
 			require.True(t, c != nil || len(unread) > 0, "%d bytes do not fit in an empty ring", length)
 			if c != nil {
 				unread = append(unread, noise[random.IntN(data):][:length])
-				copy(room, unread[len(unread)-1])
+				fill(room, unread[len(unread)-1])
 				w.claim(c, kindFrame, length)
 				w.stamp(c)
 			}
@@ -82,6 +82,20 @@ type discard struct {
 func (d *discard) Frame(*link.Header, []byte) error {
 	d.frames++
 	return nil
+}
+
+func TestASenderThatNeverPollsCatchesUpWithItsBacklog(t *testing.T) {
+	const frames = mostCells + 10
+	p := linktest.Connect(t, among(2))
+	for range frames {
+		p.A.Send(linktest.Frame{})
+	}
+	require.True(t, p.A.Link.Busy())
+	p.B.Poll(true)
+	p.A.Send(linktest.Frame{})
+	require.False(t, p.A.Link.Busy())
+	p.B.Poll(true)
+	require.Len(t, p.B.Frames, frames+1)
 }
 
 func TestFramesLongerThanTheRingDoNotAllocate(t *testing.T) {
