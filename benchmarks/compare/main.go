@@ -190,8 +190,11 @@ func describeMachine(ctx context.Context, suite string) string {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	for _, query := range queries {
-		if answer, _ := execute(ctx, nil, query...); answer != "" {
-			parts = append(parts, strings.Split(strings.TrimSpace(answer), "\n")...)
+		answer, _ := execute(ctx, nil, query...)
+		for line := range strings.Lines(answer) {
+			if part := strings.TrimSuffix(line, "\n"); !strings.HasSuffix(part, " ") { // a package that is not installed has no version
+				parts = append(parts, part)
+			}
 		}
 	}
 	return strings.Join(parts, ", ")
