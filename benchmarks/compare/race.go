@@ -173,9 +173,9 @@ func (r *race) start(ctx context.Context, e *entrant, s setting, sizes []int, ro
 // record notes a failure. A peer that runs out of time is slow, not broken.
 func (e *entrant) record(err error) {
 	log.Printf("%s: %v", e.name, err)
-	if errors.Is(err, errTooSlow) && !e.ours {
-		e.Notes = append(e.Notes, err.Error())
-	} else {
+	if !errors.Is(err, errTooSlow) || e.ours {
 		e.Errors = append(e.Errors, err.Error())
+	} else if !slices.Contains(e.Notes, err.Error()) {
+		e.Notes = append(e.Notes, err.Error())
 	}
 }
