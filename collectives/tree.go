@@ -56,6 +56,11 @@ func treeLoad(m *model, kind call.Kind, nbytes float64) load {
 		}
 		l := m.flow(kind, nbytes, children, m.rounds(), 0)
 		l.wire = m.fromAll(l.wire)
+		if kind.Reduces() && m.ranks > 2 {
+			// The root passes nothing on, and each of the others has a child fewer.
+			l.messages = max(l.messages-min(m.taking, 1-m.taking), 1)
+			l.idle = 1 - m.others(1)/l.messages
+		}
 		return l
 	}
 	return m.passes(kind, nbytes, load{
