@@ -256,7 +256,8 @@ func (l *peerLink) pollLanes(s link.Sink) (moved bool, err error) {
 		if ln == nil || ln.dead {
 			continue
 		}
-		if !crew.Working() || busy > crew.Present() {
+		// While the caller copies, nobody grants or acknowledges. So it joins only a crew that is far behind.
+		if !crew.Working() || busy > 2*crew.Present() {
 			sent := ln.pumpOut()
 			if ln.pumpIn(l.net.scratch()) || sent {
 				moved, l.assigned = true, true
