@@ -25,8 +25,7 @@ func (s *Stager) Place(l device.Launch) (device.Placement, device.Event, error) 
 // Stock reports whether a call can now run without the driver. If not, later Polls see to
 // it. More staging memory may come during the call, which does not depend on that.
 func (s *Stager) Stock() (ready bool, err error) {
-	in, out, checks := s.in.stock(), s.out.stock(), s.stockPatterns()
-	if in && out && checks {
+	if in, out := s.in.stock(), s.out.stock(); in && out {
 		return s.queue.Settled(), s.err
 	}
 	return false, cmp.Or(s.err, s.in.err, s.out.err)

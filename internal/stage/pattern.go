@@ -18,35 +18,12 @@ const patternBytes = 2 << 20
 
 // patterns is what a Stager keeps to show its pattern and to check those of its peers.
 type patterns struct {
-	mu      sync.Mutex
-	seed    uint64 // 0 until the pattern is written
-	options device.QueueOptions
+	mu   sync.Mutex
+	seed uint64 // 0 until the pattern is written
+	// queue is made with the Stager. Making its streams later could wait for a Hold, even another
+	// rank's, and hold up every launch in the process.
 	queue   device.Queue
 	landing uintptr
-
-	stocking, stocked bool // these belong to progress, and not to mu
-}
-
-// stockPatterns reports whether the queue for checks has been seen to, and otherwise has it
-// made. Making its streams later could wait for a Hold, and hold up the program's launches.
-func (s *Stager) stockPatterns() bool {
-	p := &s.patterns
-	if !p.stocking {
-		p.stocking = true
-		s.Offload(func() {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			_ = p.makeQueue(s.Context) // a check tries again, and reports the error
-		}, func() { p.stocked = true })
-	}
-	return p.stocked
-}
-
-func (p *patterns) makeQueue(ctx device.Context) (err error) {
-	if p.queue == nil {
-		p.queue, err = ctx.NewQueue(p.options)
-	}
-	return err
 }
 
 // pattern has no period, so bytes from the wrong address differ too.
@@ -105,9 +82,6 @@ func (p *patterns) fetch(ctx device.Context, addr uintptr) (got []byte, err erro
 		if p.landing, err = ctx.Alloc(patternBytes); err != nil {
 			return nil, err
 		}
-	}
-	if err := p.makeQueue(ctx); err != nil {
-		return nil, err
 	}
 	if err := device.Await(p.queue, p.queue.Move(device.Move{Dst: p.landing, Src: addr, Len: patternBytes})); err != nil {
 		return nil, err

@@ -56,6 +56,7 @@ type Stager struct {
 	trouble  error // that spares the queue: see Poll
 	releases fifo.Queue[release]
 	numa     int
+	shared   bool // other processes take turns on the GPU
 	offloads offloads
 	patterns patterns
 
@@ -86,10 +87,12 @@ func New(gpu device.GPU, opts Options) (*Stager, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Stager{Context: ctx, identity: gpu.Identity(), numa: opts.NUMA}
+	s := &Stager{Context: ctx, identity: gpu.Identity(), numa: opts.NUMA, shared: !opts.Queue.Resident}
 	s.memory.outbox.Len = opts.OutboxBytes
-	s.patterns.options.DriverCopies = opts.Queue.DriverCopies
-	if s.queue, err = ctx.NewQueue(opts.Queue); err != nil {
+	if s.queue, err = ctx.NewQueue(opts.Queue); err == nil {
+		s.patterns.queue, err = ctx.NewQueue(device.QueueOptions{DriverCopies: opts.Queue.DriverCopies})
+	}
+	if err != nil {
 		return nil, errors.Join(err, ctx.Close())
 	}
 	s.out = pool{stager: s, size: OutSlot, room: opts.PinnedBytes / 2 / OutSlot, make: s.pinSlab}

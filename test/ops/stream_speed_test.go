@@ -8,11 +8,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/goccl/goccl/comm"
+	"github.com/goccl/goccl/mem"
 )
 
 // BenchmarkStream times AllReduces on the streams of two ranks in one process, which do not take
-// turns on the GPU. It reports the host's median time to queue one, and the time that one takes.
+// turns on the GPU. It reports the time that one takes, and the host's median time to queue one.
+//
+// Threads that launch at once wait for each other in the driver, which ranks in processes of their
+// own do not. So queueing is also timed after the other rank has queued its calls.
 func BenchmarkStream(b *testing.B) {
 	const inARow = 32
 	for _, transport := range transports {
@@ -20,54 +26,54 @@ func BenchmarkStream(b *testing.B) {
 			b.Run(fmt.Sprintf("%s/%d", transport, nbytes), func(b *testing.B) {
 				j := setup{ranks: 2, memory: onGPU, config: comm.Config{Transport: transport}}.join(b)
 				calls := min(inARow, (1<<30)/nbytes)
-				var rounds [2]func() ([]time.Duration, error)
-				j.all(b, func(ctx context.Context, r *rank) (err error) {
-					rounds[r.Rank()], err = prepareRound(ctx, b, r, nbytes, calls)
-					return err
-				})
-				var queueing []time.Duration
-				for b.Loop() {
-					j.all(b, func(_ context.Context, r *rank) error {
-						times, err := rounds[r.Rank()]()
-						if r.Rank() == 0 {
-							queueing = append(queueing, times...)
-						}
-						return err
-					})
+				ranks := [2]*timedRank{newTimedRank(b, j.members[0], nbytes, calls), newTimedRank(b, j.members[1], nbytes, calls)}
+				together := func(ctx context.Context, r *rank) error {
+					return ranks[r.Rank()].settle(ranks[r.Rank()].queue(ctx))
 				}
-				slices.Sort(queueing)
-				b.ReportMetric(float64(queueing[len(queueing)/2])/1e3, "µs-to-queue")
+				j.all(b, together) // which gets the memory
+				var contended, alone []time.Duration
+				for b.Loop() {
+					j.all(b, together)
+					contended = append(contended, ranks[0].times...)
+				}
 				b.ReportMetric(float64(b.Elapsed())/float64(b.N*calls), "ns/op")
+				for range b.N {
+					first, second := ranks[1].queue(b.Context()), ranks[0].queue(b.Context())
+					require.NoError(b, errors.Join(ranks[1].settle(first), ranks[0].settle(second)))
+					alone = append(alone, ranks[0].times...)
+				}
+				b.ReportMetric(medianMicroseconds(alone), "µs-to-queue")
+				b.ReportMetric(medianMicroseconds(contended), "µs-to-queue-at-once")
 			})
 		}
 	}
 }
 
-// prepareRound returns a function that queues so many calls, and waits for them. It first gets
-// all that takes the driver long, since one rank's driver call can wait for the other's stream.
-func prepareRound(ctx context.Context, b *testing.B, r *rank, nbytes, calls int) (func() ([]time.Duration, error), error) {
+func medianMicroseconds(times []time.Duration) float64 {
+	slices.Sort(times)
+	return float64(times[len(times)/2]) / 1e3
+}
+
+type timedRank struct {
+	streamer
+	dst, src mem.Buffer
+	times    []time.Duration // to queue each call of the last round
+}
+
+func newTimedRank(b *testing.B, r *rank, nbytes, calls int) *timedRank {
 	s := streamer{rank: r, stream: r.newStream()}
 	s.view = r.OnStream(s.stream.Handle())
 	b.Cleanup(s.stream.destroy)
-	dst, src := s.ints(0, nbytes/4), s.ints(1, nbytes/4)
-	alone, err := r.Split(ctx, r.Rank(), 0)
-	if err != nil {
-		return nil, err
-	}
-	err = errors.Join(
-		comm.AllReduce(ctx, r.Comm, dst, src, comm.Sum),
-		s.settle(comm.AllReduce(ctx, alone.OnStream(s.stream.Handle()), dst, src, comm.Sum)),
-		alone.Close(),
-	)
-	times := make([]time.Duration, calls)
-	return func() ([]time.Duration, error) {
-		for i := range times {
-			start := time.Now()
-			if err := comm.AllReduce(b.Context(), s.view, dst, src, comm.Sum); err != nil {
-				return nil, err
-			}
-			times[i] = time.Since(start)
+	return &timedRank{s, s.ints(0, nbytes/4), s.ints(1, nbytes/4), make([]time.Duration, calls)}
+}
+
+func (r *timedRank) queue(ctx context.Context) error {
+	for i := range r.times {
+		start := time.Now()
+		if err := comm.AllReduce(ctx, r.view, r.dst, r.src, comm.Sum); err != nil {
+			return err
 		}
-		return times, s.settle()
-	}, err
+		r.times[i] = time.Since(start)
+	}
+	return nil
 }

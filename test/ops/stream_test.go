@@ -305,3 +305,31 @@ func (s streamer) refusals(ctx context.Context) error {
 		comm.AllReduce(ctx, s.view, b, b, comm.Sum),
 	)
 }
+
+// What a first call gets from the driver must not wait for another rank's stream, which waits for that call.
+func TestAFirstCallBesideAWaitingStreamOfItsProcess(t *testing.T) {
+	for _, transport := range transports {
+		for _, count := range []int{1, large} {
+			t.Run(fmt.Sprintf("%s/%d", transport, count), func(t *testing.T) {
+				j := setup{ranks: 3, memory: onGPU, config: comm.Config{Transport: transport}}.join(t)
+				defer time.AfterFunc(patience, func() { panic("a first call hangs") }).Stop()
+				var ranks []streamer
+				var data []mem.Buffer
+				for _, r := range j.members {
+					s := streamer{rank: r, stream: r.newStream()}
+					t.Cleanup(s.stream.destroy)
+					ranks, data = append(ranks, s), append(data, s.ints(1, count))
+				}
+				for i, s := range ranks {
+					require.NoError(t, comm.AllReduce(t.Context(), s.OnStream(s.stream.Handle()), data[i], data[i], comm.Sum))
+				}
+				for _, s := range ranks {
+					require.NoError(t, s.settle())
+				}
+				for i, s := range ranks {
+					require.NoError(t, s.holds(data[i], s.size()))
+				}
+			})
+		}
+	}
+}
