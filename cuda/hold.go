@@ -7,7 +7,7 @@ import (
 )
 
 func (c *context) Capture(stream uintptr) (id uint64, err error) {
-	err = c.withEvents(func(t *driver.Thread) error {
+	err = c.enter(false, func(t *driver.Thread) error {
 		capture, err := t.Capture(driver.Stream(stream))
 		id = capture.ID
 		return blameStream(stream, err)
@@ -17,14 +17,22 @@ func (c *context) Capture(stream uintptr) (id uint64, err error) {
 
 func (c *context) Launch(l device.Launch) (placement device.Placement, behind device.Event, err error) {
 	stream := driver.Stream(l.Stream)
-	err = c.withEvents(func(t *driver.Thread) (err error) {
-		for _, after := range l.After {
-			if err := t.Await(stream, after.(*event).handle); err != nil {
+	err = c.enter(l.Captured, func(t *driver.Thread) (err error) {
+		var id driver.StreamID
+		if !l.Captured {
+			if id, err = t.ID(stream); err != nil {
 				return err
 			}
 		}
+		for _, after := range l.After {
+			if e := after.(*event); id == 0 || e.stream != id { // a stream keeps its own order
+				if err := t.Await(stream, e.handle); err != nil {
+					return err
+				}
+			}
+		}
 		if placement, err = l.Queue.(*unpack.Queue).Launch(t, l.Hold, stream, l.Captured); err == nil {
-			behind, err = c.record(t, l.Stream)
+			behind, err = c.record(t, l.Stream, id)
 		}
 		return err
 	})

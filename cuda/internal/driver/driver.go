@@ -134,7 +134,7 @@ func (c Context) Enter() (*Thread, error) {
 
 // Leave gives the thread its earlier context and capture mode back.
 func (t *Thread) Leave() {
-	_ = t.status(cuCtxPopCurrent, t.out(0)) // cannot fail after a push
+	t.pop()
 	t.restore()
 }
 
@@ -146,6 +146,24 @@ func (c Context) Do(f func(*Thread) error) error {
 	}
 	defer t.Leave()
 	return f(t)
+}
+
+// DoOnStreams is Do for an f that only queues work on streams or asks about them. A capture
+// allows that, so the thread keeps its mode, which saves two calls.
+func (c Context) DoOnStreams(f func(*Thread) error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	t := newThread()
+	defer t.recycle()
+	if err := t.Call(cuCtxPushCurrent, uintptr(c)); err != nil {
+		return err
+	}
+	defer t.pop()
+	return f(t)
+}
+
+func (t *Thread) pop() {
+	_ = t.status(cuCtxPopCurrent, t.out(0)) // cannot fail after a push
 }
 
 // Call calls f, which takes only integers and addresses outside Go's memory.
