@@ -28,7 +28,7 @@ func (p *peer) feed() {
 	for p.granted.Len() > 0 && len(p.pieces) < maxPieces {
 		r := p.granted.First()
 		path := r.path()
-		if !stage.HasRoom(path, len(p.pieces), e.copying) || r.hasItsShare(path) {
+		if r.Buf.OnGPU() && (!e.gpu.HasRoom(path, len(p.pieces), e.copying) || r.hasItsShare(path)) {
 			return
 		}
 		pc := r.cutPiece(path)
@@ -54,7 +54,7 @@ func (p *peer) feed() {
 // So a peer that has stopped reading holds up no other Conn.
 func (r *request) hasItsShare(path link.GPUPath) bool {
 	p := r.port.peer
-	return p.pair != nil && r.Buf.OnGPU() && len(p.pieces) >= max(p.e.gpu.Spare(path), 1)
+	return p.pair != nil && len(p.pieces) >= max(p.e.gpu.Spare(path), 1)
 }
 
 // path says how a granted send enters its link.

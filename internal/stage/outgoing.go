@@ -22,9 +22,19 @@ type Outgoing struct {
 
 // HasRoom reports whether a link should get another piece by path, when it holds so
 // many and the GPU is copying so many for all links.
-func HasRoom(path link.GPUPath, held, copying int) bool {
-	return path != link.Undecided && (path != link.ViaPinned || held < maxPinnedPieces && copying < maxCopying)
+func (s *Stager) HasRoom(path link.GPUPath, held, copying int) bool {
+	if path != link.ViaPinned {
+		return path != link.Undecided
+	}
+	if s.copiesInTurns() {
+		return held < maxPinnedPieces && copying < maxPinnedPieces
+	}
+	return held < maxPinnedPieces && copying < maxCopying
 }
+
+// copiesInTurns reports whether copies to the host wait for this process's turn on the GPU.
+// Those of Holds do, which have no copy engine. Each turn should then find all that is due.
+func (s *Stager) copiesInTurns() bool { return s.shared && s.queue.Holding() }
 
 // Spare returns how many more pieces, of all links together, can go by path.
 func (s *Stager) Spare(path link.GPUPath) int {
@@ -42,7 +52,7 @@ func (s *Stager) Send(data span.Span, path link.GPUPath, held int) Outgoing {
 	if path == link.ViaPinned {
 		pool, limit = &s.out, InSlot
 		// Gathering costs a launch for each piece. Small pieces can then be too slow ever to reach rampPieces.
-		if held >= rampPieces || held > 0 && isPaged(data) {
+		if held >= rampPieces || held > 0 && isPaged(data) || s.copiesInTurns() {
 			limit = OutSlot // the link has work, so latency no longer matters
 		}
 	}
