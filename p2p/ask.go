@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/elem"
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/link"
@@ -44,6 +45,8 @@ type ask struct {
 
 	run  *run
 	slot *askSlot // nil before its turn and after its answer
+	// transfer is the name that the quick path has sent, until a request takes it.
+	transfer uint64
 }
 
 // An askTable holds the asks of a pair that the peer has not answered.
@@ -117,28 +120,33 @@ func (a *ask) post(r *request) {
 	case !r.beginAt(pt):
 	case pt.left != nil:
 		r.strand()
+	case a.kind == frameRead && a.slot.sent: // by the quick path
+		pt.ch.e.transfers.assign(a.transfer, r)
+		r.matched, a.transfer = true, 0
 	case a.kind == frameRead:
-		h := a.header(r)
+		h := a.header(r.size, r.sig.Type)
 		r.matched, h.Flags = r.size > 0, r.wishes() // an empty Read still waits for its answer
 		pt.ch.e.transfers.add(r)
 		h.ID = r.transfer
 		a.send(pt.peer, &h, span.Span{})
 	case !r.send: // waits for the answer
+	case a.slot.sent:
+		r.finish()
 	case isInline(r.Buf):
-		h := a.header(r)
+		h := a.header(r.size, r.sig.Type)
 		h.Flags = flagInline
 		a.send(pt.peer, &h, r.Buf)
 		r.finish()
 	default:
-		h := a.header(r)
+		h := a.header(r.size, r.sig.Type)
 		a.send(pt.peer, &h, span.Span{})
 	}
 }
 
 func isInline(data span.Span) bool { return data.Len == 0 || data.Len <= maxInline && !data.OnGPU() }
 
-func (a *ask) header(r *request) link.Header {
-	return link.Header{Kind: a.kind, Seq: a.slot.number, Size: uint64(r.size), Sig: call.Signature{Type: r.sig.Type}}
+func (a *ask) header(nbytes int, t elem.Type) link.Header {
+	return link.Header{Kind: a.kind, Seq: a.slot.number, Size: uint64(nbytes), Sig: call.Signature{Type: t}}
 }
 
 // send sends the list, a part in each frame. Inline data follows the last part.
@@ -176,6 +184,12 @@ func (a *ask) retire(err error) {
 	}
 }
 
+var (
+	errNotOffered = errors.New("it granted what was not offered")
+	errNoData     = errors.New("it confirmed a Read without sending the data")
+	errWrongData  = errors.New("it answered a Read with the wrong amount of data")
+)
+
 func (t *askTable) find(h *link.Header) (*askSlot, error) {
 	if h.Seq >= uint32(len(t.slots)) || !t.slots[h.Seq].sent {
 		return nil, errors.New("it answered what was not asked")
@@ -189,9 +203,12 @@ func (pr *pair) onProceed(h *link.Header) error {
 	if err != nil || slot.ask == nil {
 		return err
 	}
+	if slot.ask.run == nil { // it is on the quick path, and so small
+		return errNotOffered
+	}
 	switch r := &slot.ask.run.requests[0]; {
 	case !r.send || r.matched || h.Size != uint64(r.size):
-		return errors.New("it granted what was not offered")
+		return errNotOffered
 	case r.isLive():
 		r.onGrant(h)
 	}
@@ -203,13 +220,17 @@ func (pr *pair) onAnswer(h *link.Header, payload []byte) error {
 	if err != nil {
 		return err
 	}
-	if slot.ask != nil {
-		if err := slot.ask.answered(h, payload); err != nil {
-			return err
-		}
+	switch q := &pr.ch.e.quick; slot.ask {
+	case nil:
+	case q.asked.ask:
+		err = q.answer(h, payload)
+	default:
+		err = slot.ask.answered(h, payload)
 	}
-	pr.vacate(slot)
-	return nil
+	if err == nil {
+		pr.vacate(slot)
+	}
+	return err
 }
 
 func (a *ask) answered(h *link.Header, payload []byte) error {
@@ -226,10 +247,10 @@ func (a *ask) answered(h *link.Header, payload []byte) error {
 		last.finish()
 	case h.Flags&flagInline == 0:
 		if !data.arrivedWhole() {
-			return errors.New("it confirmed a Read without sending the data")
+			return errNoData
 		}
 	case len(payload) != data.size || data.claimed > 0:
-		return errors.New("it answered a Read with the wrong amount of data")
+		return errWrongData
 	default:
 		data.dropMatch()
 		data.accept(h, payload)

@@ -84,7 +84,6 @@ func (e *Endpoint) engineConfig() engine.Config {
 		Seat:  &cpu.Seat{Crowded: runtime.NumCPU() == 1},
 	}
 	cfg.Links.HostRanks = func() int { return int(e.nearby.Load()) + 1 }
-	cfg.Links.Undivided = func() bool { return e.engine.pollsOneLink() }
 	s.Complete(&cfg)
 	return cfg
 }

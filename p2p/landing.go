@@ -32,6 +32,9 @@ type landing struct {
 func (p *peer) Land(transfer uint64, offset, nbytes int, form link.Form) (link.Landing, error) {
 	e := p.e
 	r := e.transfers.find(transfer)
+	if r == nil && e.quick.yieldsTo(transfer) {
+		return nil, nil
+	}
 	if r != nil && (r.port.peer != p || !r.fits(offset, nbytes, form)) {
 		return nil, errors.New("it sent a chunk that does not fit its transfer")
 	}

@@ -73,15 +73,22 @@ func (pr *pair) call(ctx context.Context, x *engine.Exchange, a *ask) (status en
 		p.catchUp() // the offer that this Recv would meet may have been withdrawn
 	}
 	var f *future
-	if a == nil && isPlain(&x.Recv.Buf) && isPlain(&x.Send.Buf) && ch.isIdle(ctx) && !pr.fenced() {
+	buf := &x.Send.Buf
+	if x.Kind == call.Recv {
+		buf = &x.Recv.Buf
+	}
+	switch idle := ch.isIdle(ctx) && !pr.fenced(); {
+	case idle && a == nil && isPlain(buf):
 		status, f = ch.exchangeQuickly(ctx, x)
-	} else {
+	case idle && a != nil && pr.takesQuickly(a, buf.Span):
+		f, err = a.carryOutQuickly(ctx, pr, x, buf)
+	default:
 		f = pr.startCall(ctx, x, a, &g, unfit)
 	}
 	if f != nil {
 		return f.await()
 	}
-	return status, nil
+	return status, err
 }
 
 // startCall returns the future of a call, which may be over already. unfit is what admission

@@ -28,7 +28,8 @@ type playedPeer struct {
 	endpoint *Endpoint
 	conn     *Conn
 
-	next    func(link.Sink) error // what the next Poll does
+	next    func(link.Sink) error              // what the next Poll does
+	reply   func(link.Header, link.Sink) error // what the Poll after the next Read or Write does
 	sent    []frame
 	pieces  []*link.Piece
 	backlog int
@@ -55,6 +56,9 @@ func playPeer(t testing.TB, e *Endpoint) *playedPeer {
 
 func (p *playedPeer) Send(h *link.Header, payload []byte) {
 	p.backlog += link.HeaderSize + len(payload)
+	if reply, asked := p.reply, *h; reply != nil && (h.Kind == frameRead || h.Kind == frameWrite) {
+		p.reply, p.next = nil, func(s link.Sink) error { return reply(asked, s) }
+	}
 	if h.Kind != frameOwner {
 		p.sent = append(p.sent, frame{*h, slices.Clone(payload[:min(len(payload), 1<<10)])})
 	}

@@ -69,11 +69,15 @@ func (p *peer) send(h *link.Header, payload []byte, vital bool) {
 
 // touch has the link flushed and polled.
 func (p *peer) touch() {
+	p.flushLater()
+	p.heat()
+}
+
+func (p *peer) flushLater() {
 	if !p.dirty {
 		p.dirty = true
 		p.e.dirty = append(p.e.dirty, p)
 	}
-	p.heat()
 }
 
 // heat has the link polled in every round, until it has nothing to do.

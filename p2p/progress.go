@@ -60,13 +60,6 @@ func (e *localEngine) pollAll(thorough bool) (moved bool) {
 	return moved
 }
 
-// pollsOneLink reports whether a round of progress would only poll one link again. The quick
-// path does not count, since it keeps the lock for all its polls.
-func (e *localEngine) pollsOneLink() bool {
-	const withItself = 2
-	return len(e.linked) == withItself && e.quick.from == nil && e.finished.Len() == 0 && !e.gpuBusy() && !e.cfg.Seat.Crowded
-}
-
 // sweep attends to the links that nobody waits for, and to the clock.
 func (e *localEngine) sweep() bool {
 	e.sweepDue.Store(false)

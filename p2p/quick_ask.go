@@ -36,7 +36,7 @@ func (a *ask) carryOutQuickly(ctx context.Context, pr *pair, x *engine.Exchange,
 		h.Flags, data = flagInline, buf.Span
 	}
 	a.send(p, &h, data)
-	e.flush()
+	e.flush() // first, so that the rest is done while the frame travels
 
 	q := e.beginQuick(pr.ch, x.Kind)
 	q.asked, q.from = quickAsk{ask: a, buf: buf.Span}, p

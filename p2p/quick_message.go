@@ -14,6 +14,9 @@ import (
 const (
 	// quickPolls bounds how long the quick path waits for a message, since it keeps the lock.
 	quickPolls = 256
+	// flushPolls is how many come before it flushes what it has sent through shared memory. That
+	// waits for a cache line, and matters only if the peer sleeps.
+	flushPolls = 8
 	// Reading the clock twice would add a fifth to a small call in shared memory. So
 	// one that moves at most briefBytes at a time, and polls at most briefPolls times
 	// for them, is timed once in briefSample, and otherwise counts as long as that one.
@@ -31,9 +34,10 @@ type quick struct {
 
 	scripts scripts
 
-	from      *peer // set while a message is expected
+	from      *peer // set while a message or an answer is expected
 	buf, with []byte
 	met       bool
+	asked     quickAsk
 }
 
 func (e *localEngine) beginQuick(ch *channel, kind call.Kind) *quick {
@@ -52,7 +56,11 @@ func (q *quick) send(to, tag int, data []byte) bool {
 	}
 	h.Tag, h.Size = uint32(tag), uint64(len(data))
 	p.link.Send(h, data)
-	p.link.Flush()
+	if p.nearby {
+		p.flushLater()
+	} else {
+		p.link.Flush()
+	}
 	p.sent += int64(len(data))
 	if p.link.Busy() {
 		p.heat()
@@ -121,9 +129,14 @@ func (q *quick) poll() {
 // With inStep, what it waits for is likely to come soon even if cores are short.
 func (q *quick) pause(polls int, inStep bool) bool {
 	e := q.ch.e
+	if polls == flushPolls || e.cfg.Seat.Crowded {
+		e.flush()
+	}
 	switch {
 	case polls >= quickPolls || polls == 0 && cpu.SharesProcessor():
 		return false
+	case e.mu.IsWanted():
+		return false // or the calls of several goroutines would take their round trips in turn
 	case e.cfg.Seat.Crowded && (!inStep || polls >= 2*briefPolls):
 		q.clock()
 		if q.holdsUpOthers() || polls%4 == 3 && e.now()-q.began > callerPatience {
@@ -150,7 +163,7 @@ func (q *quick) holdsUpOthers() bool {
 // its name that does not fit ends the wait, so that no later one overtakes it.
 func (q *quick) meets(h *link.Header, payload []byte) bool {
 	want, p := &q.header, q.from
-	if h.Channel != want.Channel || h.Tag != want.Tag || h.Flags != want.Flags || h.Seq != want.Seq && !isTagged(h) {
+	if q.asked.ask != nil || h.Channel != want.Channel || h.Tag != want.Tag || h.Flags != want.Flags || h.Seq != want.Seq && !isTagged(h) {
 		return false
 	}
 	q.from = nil
@@ -176,6 +189,7 @@ func (q *quick) take(h *link.Header, payload []byte) bool {
 // finish counts a call of nbytes that has succeeded.
 func (q *quick) finish(nbytes int) {
 	e := q.ch.e
+	e.flush()
 	if !q.timed && q.began == 0 {
 		e.stats.add(q.kind, nbytes, e.stats.brief[q.kind], 0)
 		return
@@ -188,6 +202,7 @@ func (q *quick) finish(nbytes int) {
 
 // handOver returns the future of a call that leaves the quick path.
 func (q *quick) handOver(ctx context.Context) *future {
+	q.ch.e.flush()
 	f := q.ch.newFuture(ctx, q.kind, false)
 	f.began = q.began
 	return f

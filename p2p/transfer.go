@@ -8,16 +8,25 @@ type transferTable struct {
 	generation uint32
 }
 
-func (t *transferTable) add(r *request) {
+func (t *transferTable) add(r *request) { t.assign(t.reserve(), r) }
+
+// reserve returns a name, for assign or release.
+func (t *transferTable) reserve() uint64 {
 	index := uint32(len(t.slots))
 	if last := len(t.free) - 1; last >= 0 {
 		index, t.free = t.free[last], t.free[:last]
-		t.slots[index] = r
 	} else {
-		t.slots = append(t.slots, r)
+		t.slots = append(t.slots, nil)
 	}
 	t.generation = max(t.generation+1, 1)
-	r.transfer = uint64(t.generation)<<32 | uint64(index)
+	return uint64(t.generation)<<32 | uint64(index)
+}
+
+func (t *transferTable) assign(name uint64, r *request) { t.slots[uint32(name)], r.transfer = r, name }
+
+func (t *transferTable) release(name uint64) {
+	t.slots[uint32(name)] = nil
+	t.free = append(t.free, uint32(name))
 }
 
 func (t *transferTable) find(name uint64) *request {
@@ -31,8 +40,7 @@ func (t *transferTable) find(name uint64) *request {
 
 func (t *transferTable) remove(r *request) {
 	if r.transfer != 0 {
-		t.slots[uint32(r.transfer)] = nil
-		t.free = append(t.free, uint32(r.transfer))
+		t.release(r.transfer)
 		r.transfer = 0
 	}
 }

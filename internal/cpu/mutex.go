@@ -44,5 +44,8 @@ func (m *Mutex) LockLast() {
 	m.Lock()
 }
 
+// IsWanted reports whether a goroutine has just begun to wait for m.
+func (m *Mutex) IsWanted() bool { return m.spinning.Load() > 0 }
+
 // Unlock releases m.
 func (m *Mutex) Unlock() { m.mu.Unlock() }

@@ -13,3 +13,10 @@ TEXT ·Prefetch(SB), NOSPLIT, $0-8
 	MOVD p+0(FP), R0
 	PRFM (R0), PLDL1KEEP
 	RET
+
+// func Publish(word *atomic.Uint32, value uint32)
+TEXT ·Publish(SB), NOSPLIT, $0-12
+	MOVD  word+0(FP), R0
+	MOVWU value+8(FP), R1
+	STLRW R1, (R0)
+	RET

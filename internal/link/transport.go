@@ -83,8 +83,6 @@ type Config struct {
 	// HostRanks returns how many ranks share memory with this one, itself included. New
 	// Links size their rings by it. Any goroutine may call it. If it is nil, there are few.
 	HostRanks func() int
-	// Undivided, if set, tells a Link's Poll whether the engine has nothing else to attend to.
-	Undivided func() bool
 
 	// Encrypt says that all TCP connections come encrypted from their handshake.
 	Encrypt bool

@@ -10,6 +10,7 @@ package shm
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -49,6 +50,9 @@ type peerLink struct {
 	hungUp  error
 	starved bool // the next cell waits for a staging slot
 
+	unflushed bool // a cell has been stamped, but not followed by ringBell
+	fence     atomic.Uint32
+
 	parts []byte // the bodies of the cells of kindPart that have just been read
 
 	backlog backlog
@@ -71,7 +75,11 @@ func (l *peerLink) Send(h *link.Header, payload []byte) {
 		if c, room := l.out.reserve(len(payload)); c != nil {
 			fill(room, payload)
 			h.Encode(c.head[:])
-			l.publish(c, kindFrame, len(payload))
+			l.out.claim(c, kindFrame, len(payload))
+			// The cell's line is with the reader. Only Flush waits for it, so the caller can
+			// meanwhile send to others or look for the peer's own message.
+			cpu.Publish(&c.stamp, l.out.written)
+			l.unflushed = true
 			return
 		}
 	}
@@ -207,8 +215,14 @@ func (l *peerLink) landed(landing link.Landing, nbytes int) {
 	landing.Done(nbytes)
 }
 
-// Flush implements link.Link. Cells need no flushing.
-func (*peerLink) Flush() {}
+// Flush implements link.Link. It wakes the reader, if that sleeps.
+func (l *peerLink) Flush() {
+	if l.unflushed {
+		l.unflushed = false
+		l.fence.Store(0) // or the look at the reader's flag could overtake the stamp
+		l.ringBell()
+	}
+}
 
 // Busy implements link.Link.
 func (l *peerLink) Busy() bool {

@@ -74,7 +74,7 @@ func (l *peerLink) Poll(s link.Sink, thorough bool) (bool, error) {
 	if l.session.news.Load() {
 		l.takeNews()
 	}
-	moved, err := l.readControl(s, thorough)
+	moved, err := l.readControl(s)
 	if err != nil {
 		return moved, err
 	}
@@ -106,17 +106,8 @@ func (l *peerLink) Poll(s link.Sink, thorough bool) (bool, error) {
 	return moved, nil
 }
 
-// rereads is how often a Poll reads an empty control connection again, if the engine has nothing else to do.
-// The way round the engine's loop takes as long as a read, and a message would wait for it.
-const rereads = 3
-
-func (l *peerLink) readControl(s link.Sink, thorough bool) (bool, error) {
+func (l *peerLink) readControl(s link.Sink) (bool, error) {
 	moved := l.control.fill()
-	if undivided := l.net.cfg.Undivided; !moved && !thorough && undivided != nil && !l.Busy() && undivided() {
-		for i := 0; i < rereads && !moved; i++ {
-			moved = l.control.fill()
-		}
-	}
 	l.heard = l.heard || moved
 	for {
 		kind, lane, body, err := l.control.peek()
