@@ -23,48 +23,44 @@ type eventPool struct {
 type event struct {
 	owner  *context
 	handle driver.Event
-	stream driver.StreamID // on which it stands, if that is known
 }
 
 // withEvents is like do, but never waits behind an allocation.
-func (c *context) withEvents(f func(*driver.Thread) error) error { return c.enter(true, f) }
+func (c *context) withEvents(f func(*driver.Thread) error) error {
+	return c.whileOpen(func() error { return c.gpu.ctx.Do(f) })
+}
 
-// enter is withEvents. Unless relaxed, f may only do what driver.Context.DoOnStreams allows.
-func (c *context) enter(relaxed bool, f func(*driver.Thread) error) error {
+func (c *context) whileOpen(f func() error) error {
 	c.events.inUse.RLock()
 	defer c.events.inUse.RUnlock()
 	if c.closed.Load() {
 		return errClosed
 	}
-	if relaxed {
-		return c.gpu.ctx.Do(f)
-	}
-	return c.gpu.ctx.DoOnStreams(f)
+	return f()
 }
 
 func (c *context) Record(stream uintptr) (recorded device.Event, err error) {
 	err = c.withEvents(func(t *driver.Thread) (err error) {
 		if err = checkStream(t, stream); err == nil {
-			recorded, err = c.record(t, stream, 0)
+			recorded, err = c.record(t, stream)
 		}
 		return err
 	})
 	return recorded, wrap("mark a buffer's stream", err)
 }
 
-func (c *context) record(t *driver.Thread, stream uintptr, id driver.StreamID) (device.Event, error) {
+func (c *context) record(t *driver.Thread, stream uintptr) (device.Event, error) {
 	e := c.events.take()
 	if e == nil {
 		handle, err := t.NewEvent()
 		if err != nil {
 			return nil, err
 		}
-		e = &event{owner: c, handle: handle}
+		e = &event{c, handle}
 		c.events.mu.Lock()
 		c.events.all = append(c.events.all, e)
 		c.events.mu.Unlock()
 	}
-	e.stream = id
 	if err := t.Record(e.handle, driver.Stream(stream)); err != nil {
 		e.Release()
 		return nil, blameStream(stream, err)

@@ -7,8 +7,8 @@ import (
 )
 
 func (c *context) Capture(stream uintptr) (id uint64, err error) {
-	err = c.enter(false, func(t *driver.Thread) error {
-		capture, err := t.Capture(driver.Stream(stream))
+	err = c.whileOpen(func() error {
+		capture, err := c.gpu.ctx.Capture(driver.Stream(stream))
 		id = capture.ID
 		return blameStream(stream, err)
 	})
@@ -17,24 +17,21 @@ func (c *context) Capture(stream uintptr) (id uint64, err error) {
 
 func (c *context) Launch(l device.Launch) (placement device.Placement, behind device.Event, err error) {
 	stream := driver.Stream(l.Stream)
-	err = c.enter(l.Captured, func(t *driver.Thread) (err error) {
-		var id driver.StreamID
-		if !l.Captured {
-			if id, err = t.ID(stream); err != nil {
+	launch := func(t *driver.Thread) (err error) {
+		for _, after := range l.After {
+			if err := t.Await(stream, after.(*event).handle); err != nil {
 				return err
 			}
 		}
-		for _, after := range l.After {
-			if e := after.(*event); id == 0 || e.stream != id { // a stream keeps its own order
-				if err := t.Await(stream, e.handle); err != nil {
-					return err
-				}
-			}
-		}
 		if placement, err = l.Queue.(*unpack.Queue).Launch(t, l.Hold, stream, l.Captured); err == nil {
-			behind, err = c.record(t, l.Stream, id)
+			behind, err = c.record(t, l.Stream)
 		}
 		return err
-	})
+	}
+	if l.Captured {
+		err = c.withEvents(launch)
+	} else {
+		err = c.whileOpen(func() error { return c.gpu.ctx.DoOnStreams(launch) })
+	}
 	return placement, behind, wrap("queue a call", blameStream(l.Stream, err))
 }

@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/goccl/goccl/internal/call"
 	"github.com/goccl/goccl/internal/device"
@@ -27,7 +28,7 @@ type batch struct {
 
 	hold      device.Hold
 	placement device.Placement
-	queueing  bool
+	queueing  atomic.Int32
 	arrived   bool // and not released
 	passed    bool // it has been released
 	open      int  // runs
@@ -39,12 +40,19 @@ type batch struct {
 	takers, served int
 
 	// For engine.Future, which a captured batch resolves once it is queued.
-	done    chan struct{}
+	done    chan struct{} // nil if nobody waits
 	over    bool
 	err     error
 	status  engine.Status
 	unwatch func() bool
 }
+
+// How far the queueing of a batch is.
+const (
+	underWay = iota
+	awaited  // the batch is over but for that, and its caller has to end it
+	queued
+)
 
 type plan struct {
 	seq      uint32
@@ -136,26 +144,36 @@ func (b *batch) passScratch(r *run) {
 	}
 }
 
-// queued ends the queueing, and returns its error.
-func (b *batch) queued(ctx context.Context, err error, lasting bool) error {
+// last makes b an engine.Future, which the end of ctx cancels.
+func (b *batch) last(ctx context.Context) {
 	e := b.ch.e
+	b.done = make(chan struct{})
+	if ctx.Done() == nil || b.captured() {
+		return
+	}
+	b.unwatch = context.AfterFunc(ctx, func() {
+		e.mu.Lock()
+		defer e.unlock()
+		if !b.over {
+			b.ch.cancelCall(b.kind, ctx.Err())
+		}
+	})
+}
+
+func (b *batch) endQueueing(err error) {
 	if err != nil {
 		b.ch.failCall(b.kind, err)
 	}
 	if b.captured() {
 		b.resolve(err)
-	} else if lasting && ctx.Done() != nil {
-		b.unwatch = context.AfterFunc(ctx, func() {
-			e.mu.Lock()
-			defer e.unlock()
-			if !b.over {
-				b.ch.cancelCall(b.kind, ctx.Err())
-			}
-		})
 	}
-	b.queueing = false
+	b.queueing.Store(queued)
 	b.review()
-	return err
+}
+
+// isQueued reports whether the queueing is over. If not, its end will review b.
+func (b *batch) isQueued() bool {
+	return !b.queueing.CompareAndSwap(underWay, awaited) && b.queueing.Load() == queued
 }
 
 // arrive starts what waited for the stream.
@@ -208,7 +226,7 @@ func (b *batch) step() {
 func (b *batch) review() {
 	switch {
 	case b.open > 0:
-	case !b.queueing && (b.ch.err != nil || (b.arrived || b.passed) && !b.captured()):
+	case (b.ch.err != nil || (b.arrived || b.passed) && !b.captured()) && b.isQueued():
 		b.end()
 	case b.arrived:
 		b.arrived, b.passed = false, true
@@ -242,7 +260,9 @@ func (b *batch) resolve(err error) {
 	if b.unwatch != nil {
 		b.unwatch()
 	}
-	close(b.done)
+	if b.done != nil {
+		close(b.done)
+	}
 	b.ch.e.endCall()
 }
 

@@ -36,8 +36,9 @@ type streams struct {
 type chain struct {
 	capture uint64
 	batches int
-	last    device.Event // behind the latest Hold
-	scratch []span.Span  // each larger than the one before, which earlier batches may use
+	last    device.Event   // behind the latest Hold
+	awaited []device.Event // by that
+	scratch []span.Span    // each larger than the one before, which earlier batches may use
 }
 
 // Enqueue implements engine.Channel.
@@ -50,15 +51,27 @@ func (ch *channel) Enqueue(ctx context.Context, stream uintptr, calls []engine.Q
 	defer a.release()
 
 	e.mu.Lock()
-	defer e.unlock()
 	b, err := ch.newBatch(ctx, calls, &a, unfit)
 	if err != nil {
+		e.unlock()
 		return nil, err
 	}
-	if err = b.provide(ctx, b.begin()); err == nil {
-		err = b.launch(stream, a.after)
+	err = b.provide(ctx, b.begin())
+	if lasting {
+		b.last(ctx)
 	}
-	return b, b.queued(ctx, err, lasting)
+	e.unlock()
+
+	if err == nil {
+		err = b.launch(a.gpu, stream, a.after)
+	}
+	// Taking the lock from the polling goroutine again would add a tenth to the call.
+	if err != nil || b.captured() || !b.queueing.CompareAndSwap(underWay, queued) {
+		e.mu.Lock()
+		defer e.unlock()
+		b.endQueueing(err)
+	}
+	return b, err
 }
 
 // An admitted is what the driver says about calls for a stream.
@@ -130,7 +143,7 @@ func (ch *channel) newBatch(ctx context.Context, calls []engine.Queued, a *admit
 	if err := ch.obstacle(ctx, kind); err != nil {
 		return nil, err
 	}
-	b := &batch{ch: ch, kind: kind, calls: calls, done: make(chan struct{}), queueing: true}
+	b := &batch{ch: ch, kind: kind, calls: calls}
 	if unfit == nil {
 		unfit = e.gpu.Err()
 	}
@@ -185,16 +198,15 @@ func (b *batch) provide(ctx context.Context, scratchBytes int) (err error) {
 	return err
 }
 
-// launch puts b's Hold on the stream, with the engine's lock released.
-func (b *batch) launch(stream uintptr, after []device.Event) error {
-	e, c := b.ch.e, b.chain
+// launch puts b's Hold on the stream. It needs no engine's lock, since b and its chain do not
+// end before its queueing does.
+func (b *batch) launch(gpu *stage.Stager, stream uintptr, after []device.Event) error {
+	c := b.chain
+	c.awaited = append(c.awaited[:0], after...)
 	if c.last != nil {
-		after = append(slices.Clip(after), c.last)
+		c.awaited = append(c.awaited, c.last)
 	}
-	gpu := e.gpu
-	e.unlock()
-	placement, behind, err := gpu.Place(device.Launch{Hold: b.hold, Stream: stream, Captured: b.captured(), After: after})
-	e.mu.Lock()
+	placement, behind, err := gpu.Place(device.Launch{Hold: b.hold, Stream: stream, Captured: b.captured(), After: c.awaited})
 	b.placement = placement
 	if err == nil {
 		if c.last != nil {
@@ -240,7 +252,7 @@ func (e *localEngine) pollHolds() (moved bool) {
 // dropGraphs ends the batches of graphs that the program has destroyed.
 func (e *localEngine) dropGraphs() {
 	for _, b := range e.batches {
-		if b.captured() && !b.queueing && b.open == 0 && e.gpu.Holds().Dropped(b.hold) {
+		if b.captured() && b.queueing.Load() == queued && b.open == 0 && e.gpu.Holds().Dropped(b.hold) {
 			b.end()
 		}
 	}

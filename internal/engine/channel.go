@@ -31,7 +31,7 @@ type Channel interface {
 	StartExchange(ctx context.Context, x Exchange) Future
 	// Enqueue puts calls on GPU buffers on a stream, where they start together, or into the graph
 	// that captures it. ctx governs the queueing and, if lasting, the calls. A later failure of
-	// any fails the Channel. It keeps the calls.
+	// any fails the Channel. It keeps the calls. The Future is of use only if lasting.
 	Enqueue(ctx context.Context, stream uintptr, calls []Queued, lasting bool) (Future, error)
 	// RunPart carries out one part of a collective in parts, on host memory and by the given
 	// Schedule. It is left out of the statistics, and returns the time in which nothing moved.

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"errors"
 	"fmt"
 	"unsafe"
 )
@@ -38,6 +39,23 @@ func (t *Thread) Capture(s Stream) (Capture, error) {
 		return Capture{}, cuStreamGetCaptureInfo.wrap(errCaptureInvalidated)
 	}
 	return Capture{ID: uint64(t.scratch[1]) + 1, Graph: Graph(t.scratch[2])}, nil
+}
+
+// Capture is Thread.Capture for a stream of c. It enters c only if the driver needs that, as it
+// does to tell which stream a default one is.
+func (c Context) Capture(s Stream) (capture Capture, err error) {
+	if s > PerThreadStream {
+		t := newThread()
+		defer t.recycle()
+		if capture, err = t.Capture(s); !errors.Is(err, errInvalidContext) {
+			return capture, err
+		}
+	}
+	err = c.DoOnStreams(func(t *Thread) error {
+		capture, err = t.Capture(s)
+		return err
+	})
+	return capture, err
 }
 
 // FlagEnd has the driver set a 64-bit flag outside Go's memory once g, its copies and its

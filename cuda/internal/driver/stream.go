@@ -5,7 +5,6 @@ import "unsafe"
 var (
 	cuStreamCreateWithPriority = Declare("cuStreamCreateWithPriority")
 	cuStreamDestroy            = Declare("cuStreamDestroy_v2")
-	cuStreamGetID              = Declare("cuStreamGetId")
 	cuStreamQuery              = Declare("cuStreamQuery")
 	cuStreamSynchronize        = Declare("cuStreamSynchronize")
 	cuStreamIsCapturing        = Declare("cuStreamIsCapturing")
@@ -53,16 +52,6 @@ func (t *Thread) NewStream() (Stream, error) {
 
 // DestroyStream undoes NewStream.
 func (t *Thread) DestroyStream(s Stream) error { return t.Call(cuStreamDestroy, uintptr(s)) }
-
-// A StreamID names a stream for the life of the process, and is not 0. A Stream does not: the driver
-// uses its handle again, and that of a default stream depends on the thread.
-type StreamID uint64
-
-// ID identifies a stream that is not being captured.
-func (t *Thread) ID(s Stream) (StreamID, error) {
-	err := t.Call(cuStreamGetID, uintptr(s), t.out(0))
-	return StreamID(t.scratch[0]) + 1, err
-}
 
 // Idle reports whether all work on s has finished.
 func (t *Thread) Idle(s Stream) (bool, error) { return t.ready(cuStreamQuery, uintptr(s)) }
