@@ -238,7 +238,7 @@ func (b *batch) review() {
 func (b *batch) end() {
 	e, s := b.ch.e, &b.ch.streams
 	e.gpu.Holds().Forget(b.hold, b.placement)
-	delete(e.batches, b.hold)
+	e.batches.remove(b)
 	b.node.Remove()
 	if b.late {
 		s.late--

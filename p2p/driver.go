@@ -109,7 +109,7 @@ func (b *backoff) pause(e *localEngine, moved bool) bool {
 }
 
 func (b *backoff) patience(e *localEngine) time.Duration {
-	if !b.caller && len(e.batches) > 0 {
+	if !b.caller && e.batches.count > 0 {
 		return streamPatience
 	}
 	// A peer's Read or Write has no caller here, and no socket will say when the GPU is done.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/goccl/goccl/internal/auth"
 	"github.com/goccl/goccl/internal/cpu"
-	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/fifo"
@@ -88,7 +87,7 @@ type localEngine struct {
 	gpu      *stage.Stager
 	gpuWaits fifo.Queue[gpuWait]
 	stalled  fifo.List[request] // wait for a stream, a slot or scratch memory
-	batches  map[device.Hold]*batch
+	batches  batchTable
 	copying  int // pieces on their way to a slot
 
 	sharing    fifo.List[sharing] // the channels with collectives for their arenas
@@ -130,7 +129,7 @@ func newEngine(cfg engine.Config) (*localEngine, error) {
 	}
 	e := &localEngine{
 		cfg: cfg, epoch: time.Now(), watcher: watcher, kicks: make(chan struct{}, 1),
-		peers: make(map[int]*peer), channels: make(map[uint64]*channel), batches: make(map[device.Hold]*batch),
+		peers: make(map[int]*peer), channels: make(map[uint64]*channel),
 	}
 	e.ctx, e.stop = context.WithCancel(context.Background())
 

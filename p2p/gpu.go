@@ -50,7 +50,7 @@ func (e *localEngine) pollGPU() bool {
 	if err != nil {
 		e.failGPU(err)
 	}
-	if len(e.batches) > 0 {
+	if e.batches.count > 0 {
 		moved = e.pollHolds() || moved
 	}
 	for e.gpuWaits.Len() > 0 && e.gpu.Done(e.gpuWaits.At(0).ticket) {

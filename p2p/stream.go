@@ -25,7 +25,8 @@ type streams struct {
 	order sync.Mutex
 
 	batches fifo.List[batch]
-	chains  map[uint64]*chain // by capture, and 0 for none
+	plain   chain             // of the calls that are not captured
+	graphs  map[uint64]*chain // by capture
 	// late counts the batches whose messages are posted only when their Hold arrives. A graph's
 	// are, and messages must not overtake each other. So while there is one, all are.
 	late int
@@ -39,6 +40,39 @@ type chain struct {
 	last    device.Event   // behind the latest Hold
 	awaited []device.Event // by that
 	scratch []span.Span    // each larger than the one before, which earlier batches may use
+}
+
+func (s *streams) chainOf(capture uint64) *chain {
+	if capture == 0 {
+		return &s.plain
+	}
+	if s.graphs == nil {
+		s.graphs = make(map[uint64]*chain)
+	}
+	if s.graphs[capture] == nil {
+		s.graphs[capture] = &chain{capture: capture}
+	}
+	return s.graphs[capture]
+}
+
+// A batchTable holds an engine's batches. It is no map, since the caller and the polling
+// goroutine take turns at it, and each line of memory then costs a cache miss.
+type batchTable struct {
+	byHold []*batch
+	count  int
+}
+
+func (t *batchTable) add(b *batch) {
+	for len(t.byHold) <= int(b.hold) {
+		t.byHold = append(t.byHold, nil)
+	}
+	t.byHold[b.hold] = b
+	t.count++
+}
+
+func (t *batchTable) remove(b *batch) {
+	t.byHold[b.hold] = nil
+	t.count--
 }
 
 // Enqueue implements engine.Channel.
@@ -158,16 +192,10 @@ func (ch *channel) newBatch(ctx context.Context, calls []engine.Queued, a *admit
 		}
 		return nil, unfit
 	}
-	if s.chains == nil {
-		s.chains = make(map[uint64]*chain)
-	}
-	if b.chain = s.chains[a.capture]; b.chain == nil {
-		b.chain = &chain{capture: a.capture}
-		s.chains[a.capture] = b.chain
-	}
+	b.chain = s.chainOf(a.capture)
 	b.chain.batches++
 	s.batches.Push(&b.node, b)
-	e.batches[b.hold] = b
+	e.batches.add(b)
 	e.calls++
 	return b, nil
 }
@@ -223,13 +251,14 @@ func (s *streams) leave(c *chain, scratch *stage.Scratch) {
 	if c.batches > 0 {
 		return
 	}
-	delete(s.chains, c.capture)
+	delete(s.graphs, c.capture)
 	if c.last != nil {
 		c.last.Release()
 	}
 	for _, piece := range c.scratch {
 		scratch.Put(piece)
 	}
+	c.last, c.scratch = nil, c.scratch[:0]
 }
 
 // fail ends the batches that have no run to do so.
@@ -243,7 +272,7 @@ func (s *streams) fail() {
 func (e *localEngine) pollHolds() (moved bool) {
 	holds := e.gpu.Holds()
 	for h := holds.Arrival(); h != 0; h = holds.Arrival() {
-		e.batches[h].arrive()
+		e.batches.byHold[h].arrive()
 		moved = true
 	}
 	return moved
@@ -251,8 +280,11 @@ func (e *localEngine) pollHolds() (moved bool) {
 
 // dropGraphs ends the batches of graphs that the program has destroyed.
 func (e *localEngine) dropGraphs() {
-	for _, b := range e.batches {
-		if b.captured() && b.queueing.Load() == queued && b.open == 0 && e.gpu.Holds().Dropped(b.hold) {
+	if e.batches.count == 0 {
+		return
+	}
+	for _, b := range e.batches.byHold {
+		if b != nil && b.captured() && b.queueing.Load() == queued && b.open == 0 && e.gpu.Holds().Dropped(b.hold) {
 			b.end()
 		}
 	}

@@ -156,10 +156,13 @@ func (c Context) DoOnStreams(f func(*Thread) error) error {
 	defer runtime.UnlockOSThread()
 	t := newThread()
 	defer t.recycle()
-	if err := t.Call(cuCtxPushCurrent, uintptr(c)); err != nil {
-		return err
+	// A thread that launches the program's kernels has c current already.
+	if current, _ := t.get(cuCtxGetCurrent); Context(current) != c { // it is zero after an error
+		if err := t.Call(cuCtxPushCurrent, uintptr(c)); err != nil {
+			return err
+		}
+		defer t.pop()
 	}
-	defer t.pop()
 	return f(t)
 }
 
