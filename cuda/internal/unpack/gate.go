@@ -51,7 +51,7 @@ func (h *holder) launchGated(t *driver.Thread, n device.Hold, s driver.Stream) (
 	if err != nil {
 		return device.Nowhere, err
 	}
-	return device.OnStream, h.launch(t, n, s)
+	return device.OnStream, h.launch(t, n, residentBlocks, s)
 }
 
 // collectKnocks looks at the knocks under each bell that has rung.

@@ -63,6 +63,7 @@ type holder struct {
 
 	present []device.Hold
 	server  device.Hold
+	blocks  int  // of the latest server, which divide the ring among them
 	leaving bool // the server is released, and goes once it has done its work
 
 	own       device.Hold // the keeper's, from its launch to its release
@@ -70,10 +71,11 @@ type holder struct {
 }
 
 func newHolder(t *driver.Thread, k *Kernels, gated bool) *holder {
-	h := &holder{kernels: k, holds: make([]hold, 1), gates: gates{used: gated}}
+	h := &holder{kernels: k, holds: make([]hold, 1), gates: gates{used: gated}, blocks: residentBlocks}
+	h.keeper.blocks = keeperBlocks(k.multiprocessors, gated)
 	res := &h.res
 	h.ring = ring{entries: pinned[descriptor](res, t, holderEntries), warps: residentBlocks * residentWarps}
-	h.mailboxes, h.orders = pinned[mailbox](res, t, residentBlocks), pinned[order](res, t, holdNumbers)
+	h.mailboxes, h.orders = pinned[mailbox](res, t, h.keeper.blocks), pinned[order](res, t, holdNumbers)
 	h.arrivals, h.keeper.stream = pinned[atomic.Uint64](res, t, arrivalEntries), res.stream(t)
 	h.gates.knocks, h.gates.bells = pinned[atomic.Uint32](res, t, holdNumbers), pinned[atomic.Uint32](res, t, holdNumbers/holdsPerBell)
 	h.stay = stayArg{
@@ -84,10 +86,10 @@ func newHolder(t *driver.Thread, k *Kernels, gated bool) *holder {
 }
 
 // launch is safe from any goroutine.
-func (h *holder) launch(t *driver.Thread, n device.Hold, s driver.Stream) error {
+func (h *holder) launch(t *driver.Thread, n device.Hold, blocks int, s driver.Stream) error {
 	stay := h.stay
 	stay.hold = uint32(n)
-	return t.Launch(h.kernels.hold, residentBlocks, residentWarps*warpThreads, s, unsafe.Pointer(&stay))
+	return t.Launch(h.kernels.hold, blocks, residentWarps*warpThreads, s, unsafe.Pointer(&stay))
 }
 
 func (h *holder) active() bool { return h != nil && (h.reserved > 0 || h.own != 0) }
@@ -238,15 +240,15 @@ func (h *holder) name(n device.Hold) uint64 {
 
 // notify rings every doorbell, starting with the block that takes position first.
 func (h *holder) notify(first, bell uint64) {
-	for i := range uint64(residentBlocks) {
-		h.mailboxes[(first+i)%residentBlocks].doorbell.Store(bell)
+	for i := range uint64(len(h.mailboxes)) {
+		h.mailboxes[(first+i)&uint64(len(h.mailboxes)-1)].doorbell.Store(bell)
 	}
 }
 
 func (h *holder) reap(driver.Context) error {
 	var behind uint64
-	for b := range h.mailboxes {
-		behind = max(behind, unfinished(b, h.mailboxes[b].status.Load(), h.submitted))
+	for b := range h.blocks {
+		behind = max(behind, unfinished(b, h.blocks, h.mailboxes[b].status.Load(), h.submitted))
 	}
 	h.finished = h.submitted - behind
 	if h.leaving && behind == 0 {
@@ -266,12 +268,26 @@ func (h *holder) submit(driver.Context) error {
 		return nil
 	}
 	if h.server == 0 {
-		h.server = h.present[0]
+		h.appoint(h.present[0])
 	}
 	first := h.submitted
 	h.submitted, h.idleSince = h.added, time.Time{}
 	h.notify(first, h.name(h.server)|uint64(uint32(h.submitted)))
 	return nil
+}
+
+// appoint makes a hold the server, while no work is in flight.
+func (h *holder) appoint(n device.Hold) {
+	blocks := residentBlocks
+	if n == h.own {
+		blocks = h.keeper.blocks
+	}
+	if blocks != h.blocks { // each block goes on from its status, which was that of another share
+		for b := range blocks {
+			h.mailboxes[b].status.Store(uint64(uint32(h.submitted)))
+		}
+	}
+	h.server, h.blocks = n, blocks
 }
 
 // attend notes arrivals, and lets the keeper's hold go once it has been idle for a while, or

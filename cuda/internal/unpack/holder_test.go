@@ -28,18 +28,25 @@ type model struct {
 func newModel() *model {
 	h := &holder{
 		ring: ring{entries: make([]descriptor, 64), warps: 1}, holds: make([]hold, 1),
-		mailboxes: make([]mailbox, residentBlocks), orders: make([]order, holdNumbers), arrivals: make([]atomic.Uint64, arrivalEntries),
+		mailboxes: make([]mailbox, 2*residentBlocks), blocks: residentBlocks, orders: make([]order, holdNumbers), arrivals: make([]atomic.Uint64, arrivalEntries),
 		seen: arrivalEntries - 5, // so that the ring of arrivals wraps
 	}
 	h.gates = gates{used: true, knocks: make([]atomic.Uint32, holdNumbers), bells: make([]atomic.Uint32, holdNumbers/holdsPerBell)}
-	h.keeper.launches = make(chan struct{}, 1)
+	h.keeper.launches, h.keeper.blocks = make(chan struct{}, 1), len(h.mailboxes)
 	return &model{holder: h, entries: map[device.Hold]uint64{}, moved: map[uint32]int{}, count: h.seen}
 }
 
 type kernel struct {
 	hold                 device.Hold
 	gated, knocked, rung bool
-	blocks               [residentBlocks]block
+	all                  [2 * residentBlocks]block
+}
+
+func (m *model) blocksOf(k *kernel) []block {
+	if k.hold == m.keeper.spare {
+		return k.all[:m.keeper.blocks]
+	}
+	return k.all[:residentBlocks]
 }
 
 func (m *model) announce(n device.Hold, rest uint64) {
@@ -62,20 +69,21 @@ func (b *block) take(bell uint32) {
 	b.end = b.done + uint32(max(int32(bell-b.done), 0))
 }
 
-func (m *model) step(n device.Hold, index int, b *block) {
+func (m *model) step(k *kernel, index int) {
+	n, b, grid := k.hold, &k.all[index], uint64(len(m.blocksOf(k)))
 	box, name := &m.mailboxes[index], uint64(n)<<16|uint64(uint16(b.turn))
 	switch bell := box.doorbell.Load(); {
 	case b.left:
 	case !b.entered:
-		b.entered, b.turn = true, uint32(m.entries[n]/residentBlocks)+1
+		b.entered, b.turn = true, uint32(m.entries[n]/grid)+1
 		m.entries[n]++
-		if m.entries[n]%residentBlocks == 0 && m.orders[n].release.Load()&silent == 0 {
+		if m.entries[n]%grid == 0 && m.orders[n].release.Load()&silent == 0 {
 			m.announce(n, uint64(b.turn)<<32)
 		}
 	case b.done != b.end:
 		had := false
 		for ; b.done != b.end; b.done++ {
-			if int(b.done%residentBlocks) == index {
+			if int(b.done%uint32(grid)) == index {
 				m.moved[b.done]++
 				had = true
 			}
@@ -111,7 +119,7 @@ func (m *model) advance(rng *rand.Rand) {
 	if len(*s) == 0 {
 		return
 	}
-	k, index := (*s)[0], rng.IntN(residentBlocks)
+	k := (*s)[0]
 	switch {
 	case k.gated && !k.knocked:
 		k.knocked = true
@@ -122,9 +130,9 @@ func (m *model) advance(rng *rand.Rand) {
 	case k.gated:
 		k.gated = m.orders[k.hold].gate.Load() != open
 	default:
-		m.step(k.hold, index, &k.blocks[index])
+		m.step(k, rng.IntN(len(m.blocksOf(k))))
 	}
-	if !slices.ContainsFunc(k.blocks[:], func(b block) bool { return !b.left }) {
+	if !slices.ContainsFunc(m.blocksOf(k), func(b block) bool { return !b.left }) {
 		*s = (*s)[1:]
 	}
 }
@@ -134,7 +142,9 @@ func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		m := newModel()
 		h := m.holder
-		h.gates.used = seed%2 == 1
+		if h.gates.used = seed%2 == 1; !h.gates.used {
+			h.keeper.blocks = residentBlocks
+		}
 
 		graph := h.reserve() // which stream 1 replays
 		var queued, arrived []device.Hold
@@ -180,7 +190,7 @@ func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 			}
 			for _, n := range arrived {
 				waits := func(s []*kernel) bool {
-					return len(s) > 0 && s[0].hold == n && !slices.ContainsFunc(s[0].blocks[:], func(b block) bool { return b.left })
+					return len(s) > 0 && s[0].hold == n && !slices.ContainsFunc(m.blocksOf(s[0]), func(b block) bool { return b.left })
 				}
 				if !slices.ContainsFunc(m.streams[:], waits) {
 					t.Fatalf("seed %d: hold %d has left early", seed, n)
@@ -371,4 +381,11 @@ func TestNothingIsLaunchedWhileAHoldWaits(t *testing.T) {
 func TestAHolderWithoutMemoryCloses(t *testing.T) {
 	h := &holder{holds: make([]hold, 1), res: resources{err: driver.ErrOutOfMemory}}
 	require.NoError(t, h.close(nil))
+}
+
+func TestAKeepersHoldLeavesRoomOnASmallGPU(t *testing.T) {
+	for multiprocessors, blocks := range map[int]int{14: 8, 40: 8, 64: 16, 108: 16, 132: 32, 300: 32} {
+		require.Equal(t, blocks, keeperBlocks(multiprocessors, true))
+		require.Equal(t, residentBlocks, keeperBlocks(multiprocessors, false))
+	}
 }

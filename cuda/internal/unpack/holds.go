@@ -60,12 +60,12 @@ func (q *Queue) Launch(t *driver.Thread, n device.Hold, s driver.Stream, capture
 		if err := t.FlagEnd(capture.Graph, unsafe.Pointer(&q.holder.orders[n].dropped)); err != nil {
 			return device.InGraph, err // the flag may yet be set
 		}
-		return device.InGraph, q.holder.launch(t, n, s)
+		return device.InGraph, q.holder.launch(t, n, residentBlocks, s)
 	}
 	if q.holder.gates.used {
 		return q.holder.launchGated(t, n, s)
 	}
-	if err := q.holder.launch(t, n, s); err != nil {
+	if err := q.holder.launch(t, n, residentBlocks, s); err != nil {
 		return device.Nowhere, err
 	}
 	return device.OnStream, nil

@@ -17,10 +17,23 @@ const watchInterval = 20 * time.Millisecond
 type keeper struct {
 	stream   driver.Stream
 	spare    device.Hold   // the one that it launches
+	blocks   int           // of that
 	launches chan struct{} // has at most one, since the holder waits for the arrival
 	stopped  chan struct{}
 	watching atomic.Bool
 	failure  atomic.Pointer[error]
+}
+
+// keeperBlocks returns the size of a keeper's hold, a power of two. In its process's turn on a
+// shared GPU it should use both directions of the PCIe link, which takes more multiprocessors than
+// one does. It must still fit beside the holds that wait.
+func keeperBlocks(multiprocessors int, shared bool) int {
+	const most = 32
+	blocks := residentBlocks
+	for shared && blocks < most && 2*blocks <= multiprocessors/4 {
+		blocks *= 2
+	}
+	return blocks
 }
 
 func (k *keeper) watch(h *holder) {
@@ -40,7 +53,7 @@ func (k *keeper) run(h *holder) {
 	defer close(k.stopped)
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
-	launch := func(t *driver.Thread) error { return h.launch(t, k.spare, k.stream) }
+	launch := func(t *driver.Thread) error { return h.launch(t, k.spare, k.blocks, k.stream) }
 	check := func(t *driver.Thread) error {
 		_, err := t.Idle(k.stream)
 		return err

@@ -74,10 +74,10 @@ func newResident(t *driver.Thread, res *resources, k *Kernels) *resident {
 
 func (r *resident) hasLeft(status uint64) bool { return uint32(status>>32) == r.residence.generation }
 
-// unfinished returns how far before end block b's first unfinished position lies, if it has one.
-func unfinished(b int, status, end uint64) uint64 {
+// unfinished returns how far before end the first unfinished position of block b, of so many, lies.
+func unfinished(b, blocks int, status, end uint64) uint64 {
 	done := uint32(status)
-	next := done + (uint32(b)-done)%residentBlocks
+	next := done + (uint32(b)-done)&uint32(blocks-1)
 	return uint64(max(int32(uint32(end)-next), 0))
 }
 
@@ -85,7 +85,7 @@ func (r *resident) reap(driver.Context) error {
 	var behind uint64
 	for b := range r.mailboxes {
 		status := r.mailboxes[b].status.Load()
-		if n := unfinished(b, status, r.submitted); n > 0 {
+		if n := unfinished(b, residentBlocks, status, r.submitted); n > 0 {
 			behind = max(behind, n)
 			r.stranded = r.stranded || r.hasLeft(status)
 		}
