@@ -18,6 +18,7 @@ const roundsPerTour = 16
 // Crew has no workers.
 type Crew struct {
 	size    int
+	aside   int // of those, the workers that are not to be woken
 	bell    chan struct{}
 	workers sync.WaitGroup
 	// A worker is awake from when it is summoned, and present once it has a core.
@@ -105,9 +106,17 @@ func (c *Crew) work(turn int, w *Worker) {
 
 // Summon wakes workers for so many jobs. One job is not worth a wake-up. Its callers take turns.
 func (c *Crew) Summon(jobs int) {
-	for c != nil && jobs > 1 && int(c.awake.Load()) < min(jobs, c.size) {
+	for c != nil && jobs > 1 && int(c.awake.Load()) < min(jobs, c.size-c.aside) {
 		c.awake.Add(1)
 		c.bell <- struct{}{}
+	}
+}
+
+// SetAside leaves so many of the Crew's cores to other threads, once their workers sleep. Its callers
+// take turns with those of Summon.
+func (c *Crew) SetAside(cores int) {
+	if c != nil {
+		c.aside = cores
 	}
 }
 

@@ -62,3 +62,15 @@ func TestABusyChoreStarvesNoOther(t *testing.T) {
 	require.Eventually(t, func() bool { return own.steps.Load() > roundsPerTour }, 30*time.Second, time.Millisecond)
 	require.Positive(t, other.steps.Load())
 }
+
+func TestACrewLeavesCoresThatAreSetAside(t *testing.T) {
+	c, m := StartCrew(3, nil), &meeting{adjourned: make(chan struct{})}
+	defer c.Stop()
+	defer close(m.adjourned)
+	c.Add(m)
+	for _, aside := range []int{3, 1, 0} {
+		c.SetAside(aside)
+		c.Summon(100)
+		require.EqualValues(t, 3-aside, c.awake.Load())
+	}
+}
