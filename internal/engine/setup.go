@@ -38,6 +38,8 @@ type Setup struct {
 	Listeners []net.Listener
 	// Cores is how many the Engine has to itself, which may be none.
 	Cores int
+	// GPU is set if the Engine's owner has named one.
+	GPU bool
 }
 
 // Listen opens the listeners, and returns the TCP port.
@@ -84,8 +86,9 @@ func (s *Setup) Workers() int {
 	if s.Tuning.Workers != 0 {
 		return max(s.Tuning.Workers, 0)
 	}
-	// One core is the caller's. A single worker would only do what the caller can.
-	if spare := s.Cores - 1; spare > 1 {
+	// One core is the caller's. Waking a single worker costs transfers of 1 MiB from host memory
+	// more than it gains. Those of a GPU come in long rows of large chunks.
+	if spare := s.Cores - 1; spare > 1 || spare == 1 && s.GPU {
 		return min(spare, 2*s.Conns, maxWorkers)
 	}
 	return 0

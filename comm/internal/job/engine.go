@@ -52,7 +52,7 @@ func (j *Job) startEngine(begin func(*members)) (err error) {
 	cfg := &j.cfg
 	j.seat, j.inStep = j.findSeat()
 	j.members = newMembers(j)
-	j.setup.Cores = j.cores()
+	j.setup.Cores, j.setup.GPU = j.cores(), cfg.GPU != nil
 	j.engine, err = p2p.NewEngine(j.engineConfig(&j.setup))
 	if err != nil {
 		return err
