@@ -233,7 +233,7 @@ func (ln *lane) revoke() {
 // pollLanes pumps the lanes, unless there are workers enough, and collects what has arrived.
 func (l *peerLink) pollLanes(s link.Sink) (moved bool, err error) {
 	crew := l.net.cfg.Crew
-	busy, fresh := 0, false
+	busy, fresh, helped := 0, false, false
 	for _, ln := range l.lanes {
 		if ln == nil || ln.dead {
 			continue
@@ -256,11 +256,12 @@ func (l *peerLink) pollLanes(s link.Sink) (moved bool, err error) {
 		if ln == nil || ln.dead {
 			continue
 		}
-		// While the caller copies, nobody grants or acknowledges. So it joins only a crew that is far behind.
-		if !crew.Working() || busy > 2*crew.Present() {
+		// While the caller copies, nobody grants or acknowledges. So it joins only a crew that is
+		// far behind, and for one lane at a time.
+		if !crew.Working() || busy > 2*crew.Present() && !helped {
 			sent := ln.pumpOut()
 			if ln.pumpIn(l.net.scratch()) || sent {
-				moved, l.assigned = true, true
+				moved, l.assigned, helped = true, true, true
 			}
 		}
 		if ln.devmem != nil {
