@@ -91,3 +91,9 @@ func TestLargeExchangesAdmitOneHostAtATime(t *testing.T) {
 		assert.Equal(t, []int{1, c.remote}, []int{local, remote}, "%+v", c)
 	}
 }
+
+func TestASmallReduceSparesItsRootInSharedMemory(t *testing.T) {
+	near, loopback := newModel(Facts{Hosts: together(4)}), newModel(Facts{Hosts: together(4), Sockets: true})
+	assert.Equal(t, Tree, chosen(&near, call.Reduce, 8))
+	assert.Equal(t, Direct, chosen(&loopback, call.Reduce, 1<<10), "where sending costs the most, nobody passes anything on")
+}

@@ -56,10 +56,9 @@ func treeLoad(m *model, kind call.Kind, nbytes float64) load {
 		}
 		l := m.flow(kind, nbytes, children, m.rounds(), 0)
 		l.wire = m.fromAll(l.wire)
-		if kind.Reduces() && m.ranks > 2 {
-			// The root passes nothing on, and each of the others has a child fewer.
-			l.messages = max(l.messages-min(m.taking, 1-m.taking), 1)
-			l.idle = 1 - m.others(1)/l.messages
+		// Where taking a message costs as much as sending it, the root is the busiest, and it passes nothing on.
+		if kind.Reduces() && m.taking >= 0.5 && m.perCore == 1 {
+			l.messages = max(float64(children*m.taking), 1)
 		}
 		return l
 	}
