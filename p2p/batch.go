@@ -239,9 +239,6 @@ func (b *batch) end() {
 	e, s := b.ch.e, &b.ch.streams
 	e.gpu.Holds().Forget(b.hold, b.placement)
 	e.batches.remove(b)
-	if e.batches.count == 0 {
-		e.crew.SetAside(0)
-	}
 	b.node.Remove()
 	if b.late {
 		s.late--

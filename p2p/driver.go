@@ -45,6 +45,7 @@ func (e *localEngine) drive(ctx context.Context, f *future) {
 		if e.sweepDue.Load() {
 			e.cfg.Seat.GoHome()
 		}
+		e.crew.SetAside(0)
 		wait := backoff{caller: true, homing: f.returnsHome()}
 		for round := 1; ; round++ {
 			moved := e.progress()
@@ -171,6 +172,8 @@ func (e *localEngine) serve() {
 	lastMove, moves := e.now(), 0
 	e.sweepDue.Store(true)
 	for e.ctx.Err() == nil && e.drivers.Load() == 0 {
+		// While calls are on streams, the program's thread goes on or spins in the driver.
+		e.crew.SetAside(min(e.batches.count, 1))
 		moved := e.progress()
 		if !moved {
 			e.cool()

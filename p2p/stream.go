@@ -195,10 +195,6 @@ func (ch *channel) newBatch(ctx context.Context, calls []engine.Queued, a *admit
 	b.chain = s.chainOf(a.capture)
 	b.chain.batches++
 	s.batches.Push(&b.node, b)
-	if e.batches.count == 0 {
-		// The program's thread goes on beside the polling goroutine, or spins in the driver.
-		e.crew.SetAside(1)
-	}
 	e.batches.add(b)
 	e.calls++
 	return b, nil

@@ -115,7 +115,7 @@ func (c *Crew) Summon(jobs int) {
 // SetAside leaves so many of the Crew's cores to other threads, once their workers sleep. Its callers
 // take turns with those of Summon.
 func (c *Crew) SetAside(cores int) {
-	if c != nil {
+	if c != nil && c.aside != cores { // a store would take the cache line from the workers
 		c.aside = cores
 	}
 }

@@ -27,7 +27,7 @@ type Link interface {
 	Send(h *Header, payload []byte)
 	// Put queues a Piece, which the Link holds until it has delivered all of it.
 	Put(*Piece)
-	// Flush starts sending what is queued.
+	// Flush starts sending what is queued. Until then, a frame may not wake a peer that sleeps.
 	Flush()
 	// Poll moves what it can in both directions and reports whether anything
 	// moved. With thorough set it also makes the checks that are too slow for

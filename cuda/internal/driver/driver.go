@@ -54,7 +54,6 @@ const (
 	ErrInvalidHandle Code = 400
 
 	errNotInitialized     Code = 3
-	errInvalidContext     Code = 201
 	errNotReady           Code = 600
 	errPeerAlreadyEnabled Code = 704
 	errCaptureInvalidated Code = 901

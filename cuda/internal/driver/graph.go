@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"errors"
 	"fmt"
 	"unsafe"
 )
@@ -47,8 +46,8 @@ func (c Context) Capture(s Stream) (capture Capture, err error) {
 	if s > PerThreadStream {
 		t := newThread()
 		defer t.recycle()
-		if capture, err = t.Capture(s); !errors.Is(err, errInvalidContext) {
-			return capture, err
+		if capture, err = t.Capture(s); err == nil {
+			return capture, nil
 		}
 	}
 	err = c.DoOnStreams(func(t *Thread) error {
