@@ -136,6 +136,9 @@ func directLoad(m *model, kind call.Kind, nbytes float64) load {
 	l.manyPeers = true
 	if kind.Reduces() {
 		l.steps, l.copied = 1, l.reduced // contributions are stored before they are reduced
+		if kind == call.Reduce && !m.GPUs {
+			l.steps = m.ranks - 1 // its root does nothing else, so the handling of each shows
+		}
 	}
 	return l
 }

@@ -94,6 +94,8 @@ func TestLargeExchangesAdmitOneHostAtATime(t *testing.T) {
 
 func TestASmallReduceSparesItsRootInSharedMemory(t *testing.T) {
 	near, loopback := newModel(Facts{Hosts: together(4)}), newModel(Facts{Hosts: together(4), Sockets: true})
+	crowded := newModel(Facts{Hosts: together(4), Cores: 0.5})
 	assert.Equal(t, Tree, chosen(&near, call.Reduce, 8))
+	assert.Equal(t, Tree, chosen(&crowded, call.Reduce, 8))
 	assert.Equal(t, Direct, chosen(&loopback, call.Reduce, 1<<10), "where sending costs the most, nobody passes anything on")
 }

@@ -56,10 +56,6 @@ func treeLoad(m *model, kind call.Kind, nbytes float64) load {
 		}
 		l := m.flow(kind, nbytes, children, m.rounds(), 0)
 		l.wire = m.fromAll(l.wire)
-		// Where taking a message costs as much as sending it, the root is the busiest, and it passes nothing on.
-		if kind.Reduces() && m.taking >= 0.5 && m.perCore == 1 {
-			l.messages = max(float64(children*m.taking), 1)
-		}
 		return l
 	}
 	return m.passes(kind, nbytes, load{

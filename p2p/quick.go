@@ -76,7 +76,7 @@ func (q *quick) play(s *script, b *bases) int {
 		}
 		switch n := l.nbytes; l.Action {
 		case engine.Send:
-			ok = q.send(l.Peer, l.Tag, b.at(l.in, n))
+			ok = q.send(l.Peer, l.Tag, b.at(l.in, n), i+1 < len(s.lines) && s.lines[i+1].Action == engine.Send)
 		case engine.Recv:
 			ok = q.recv(l.Peer, l.Tag, b.at(l.out, n), nil)
 		case engine.RecvReduce:
@@ -101,7 +101,7 @@ func (q *quick) play(s *script, b *bases) int {
 func (ch *channel) exchangeQuickly(ctx context.Context, x *engine.Exchange) (engine.Status, *future) {
 	q, done := ch.e.beginQuick(ch, x.Kind), 0
 	if m := &x.Send; x.Kind != call.Recv {
-		if !q.address(m) || !q.send(m.Peer, m.Tag, m.Buf.Bytes()) {
+		if !q.address(m) || !q.send(m.Peer, m.Tag, m.Buf.Bytes(), false) {
 			return engine.Status{}, q.handOverExchange(ctx, x, done)
 		}
 		done++

@@ -14,9 +14,6 @@ import (
 const (
 	// quickPolls bounds how long the quick path waits for a message, since it keeps the lock.
 	quickPolls = 256
-	// flushPolls is how many come before it flushes what it has sent through shared memory. That
-	// waits for a cache line, and matters only if the peer sleeps.
-	flushPolls = 8
 	// Reading the clock twice would add a fifth to a small call in shared memory. So
 	// one that moves at most briefBytes at a time, and polls at most briefPolls times
 	// for them, is timed once in briefSample, and otherwise counts as long as that one.
@@ -49,17 +46,21 @@ func (e *localEngine) beginQuick(ch *channel, kind call.Kind) *quick {
 	return q
 }
 
-func (q *quick) send(to, tag int, data []byte) bool {
+// send sends a message. With more, another send follows at once.
+func (q *quick) send(to, tag int, data []byte, more bool) bool {
 	h, p := &q.header, q.ch.members[to].peer
 	if p.link == nil || q.ch.err != nil || !p.flow.spend(isTagged(h), len(data)) {
 		return false
 	}
 	h.Tag, h.Size = uint32(tag), uint64(len(data))
 	p.link.Send(h, data)
-	if p.nearby {
-		p.flushLater()
+	if more && p.nearby {
+		p.flushLater() // each flush would wait for its own cache line
 	} else {
 		p.link.Flush()
+		if len(p.e.dirty) > 0 {
+			p.e.flush()
+		}
 	}
 	p.sent += int64(len(data))
 	if p.link.Busy() {
@@ -129,9 +130,6 @@ func (q *quick) poll() {
 // With inStep, what it waits for is likely to come soon even if cores are short.
 func (q *quick) pause(polls int, inStep bool) bool {
 	e := q.ch.e
-	if polls == flushPolls || e.cfg.Seat.Crowded {
-		e.flush()
-	}
 	switch {
 	case polls >= quickPolls || polls == 0 && cpu.SharesProcessor():
 		return false
@@ -189,7 +187,6 @@ func (q *quick) take(h *link.Header, payload []byte) bool {
 // finish counts a call of nbytes that has succeeded.
 func (q *quick) finish(nbytes int) {
 	e := q.ch.e
-	e.flush()
 	if !q.timed && q.began == 0 {
 		e.stats.add(q.kind, nbytes, e.stats.brief[q.kind], 0)
 		return

@@ -77,7 +77,7 @@ func (l *peerLink) Send(h *link.Header, payload []byte) {
 			h.Encode(c.head[:])
 			l.out.claim(c, kindFrame, len(payload))
 			// The cell's line is with the reader. Only Flush waits for it, so the caller can
-			// meanwhile send to others or look for the peer's own message.
+			// meanwhile send to others.
 			cpu.Publish(&c.stamp, l.out.written)
 			l.unflushed = true
 			return
@@ -220,6 +220,7 @@ func (l *peerLink) Flush() {
 	if l.unflushed {
 		l.unflushed = false
 		l.fence.Store(0) // or the look at the reader's flag could overtake the stamp
+		l.in.prefetch()  // the peer may have sent at the same time
 		l.ringBell()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"sync/atomic"
 
+	"github.com/goccl/goccl/internal/cpu"
 	"github.com/goccl/goccl/internal/link"
 	"github.com/goccl/goccl/internal/reduce"
 )
@@ -136,6 +137,8 @@ type reader struct {
 }
 
 func (r *reader) ready() bool { return r.cellAt(r.read).stamp.Load() == r.read+1 }
+
+func (r *reader) prefetch() { cpu.Prefetch(&r.cellAt(r.read).head[0]) }
 
 // peek returns the cell that is ready. Its kind is zero if it is malformed.
 func (r *reader) peek() (c *cell, k kind, body []byte) {
