@@ -29,7 +29,8 @@ func (e *localEngine) progress() bool {
 		moved = e.watchForAsks() || moved
 	}
 	for i := 0; i < len(e.hot); i++ { // which may grow meanwhile
-		if p := e.hot[i]; p.link != nil {
+		// A peer that has done its part may be calls ahead, and its messages would be copied aside.
+		if p := e.hot[i]; p.link != nil && p.needed() {
 			if p.granted.Len() > 0 {
 				p.feed()
 			}
