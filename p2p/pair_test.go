@@ -400,3 +400,22 @@ func FuzzConn(f *testing.F) {
 		})
 	})
 }
+
+func TestARoundPollsOnlyThePeersThatAreStillNeeded(t *testing.T) {
+	p := playPeer(t, quietEndpoint(t))
+	e, peer := p.endpoint.engine, p.conn.pair.port.peer
+	polls := func() (polled bool) {
+		e.sweepDue.Store(false)
+		p.next = func(link.Sink) error { polled = true; return nil }
+		e.progress()
+		p.next = nil
+		return polled
+	}
+	e.Do(func(engine.Control) {
+		peer.need()
+		assert.True(t, polls())
+		peer.pending--
+		// The background goroutine may ask for a sweep at any moment, but not three times in a row.
+		assert.False(t, polls() && polls() && polls())
+	})
+}

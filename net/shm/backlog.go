@@ -53,11 +53,18 @@ func (l *peerLink) post(m message) {
 	if l.backlog.empty() && l.write(&m) {
 		return
 	}
-	if l.backlog.bodies == nil {
-		l.backlog.bodies = spareBodies.Get().(*bytes.Buffer)
+	*l.backlog.add(m.kind, m.body) = m.head
+}
+
+// add returns the head of the message, to be filled in.
+func (b *backlog) add(k kind, body []byte) *[headSize]byte {
+	if b.bodies == nil {
+		b.bodies = spareBodies.Get().(*bytes.Buffer)
 	}
-	l.backlog.messages.Push(waiting{m.kind, m.head, len(m.body)})
-	l.backlog.bodies.Write(m.body)
+	b.bodies.Write(body)
+	w := b.messages.Extend()
+	w.kind, w.length = k, len(body)
+	return &w.head
 }
 
 // write writes what fits of m, and reports whether that was all. If not, it leaves

@@ -83,6 +83,10 @@ func (l *peerLink) Send(h *link.Header, payload []byte) {
 			return
 		}
 	}
+	if l.out.isFull() { // as it is for each frame of a sender that runs ahead
+		h.Encode(l.backlog.add(kindFrame, payload)[:])
+		return
+	}
 	m := message{kind: kindFrame, body: payload}
 	h.Encode(m.head[:])
 	l.post(m)

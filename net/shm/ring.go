@@ -86,13 +86,19 @@ type writer struct {
 	cellsSeen, dataSeen uint32 // the reader's positions when last looked at
 }
 
-// reserve returns the next cell and the room for its body, or nil if the ring is full.
-func (w *writer) reserve(length int) (*cell, []byte) {
+// isFull reports whether no cell is free.
+func (w *writer) isFull() bool {
 	if cells := uint32(len(w.cells)); w.written-w.cellsSeen >= cells {
 		w.cellsSeen = w.cellsRead.Load()
-		if w.written-w.cellsSeen >= cells {
-			return nil, nil
-		}
+		return w.written-w.cellsSeen >= cells
+	}
+	return false
+}
+
+// reserve returns the next cell and the room for its body, or nil if the ring is full.
+func (w *writer) reserve(length int) (*cell, []byte) {
+	if w.isFull() {
+		return nil, nil
 	}
 	c := w.cellAt(w.written)
 	if length <= inlineSize {
