@@ -166,9 +166,11 @@ func (e *localEngine) closeTransports() (err error) {
 	return errors.Join(err, e.sockets.Close())
 }
 
-// Relink implements engine.Engine. Without peers, nothing else uses what it replaces.
+// Relink implements engine.Engine. Without peers, no link uses what it replaces.
 func (e *localEngine) Relink(creds auth.Credentials, links link.Config) error {
 	err := e.closeTransports()
+	e.mu.Lock()
+	defer e.unlock()
 	e.cfg.Credentials, e.cfg.Links = creds, links
 	e.makeTransports()
 	return err
