@@ -57,6 +57,10 @@ func TestPeerGetsItsBestSettingForEachSize(t *testing.T) {
 	peer.cell(8).Setting = "large"
 	again := runRace(t, result, testGoccl, testPeer)
 	assert.InDelta(t, 7, again.entry("peer").cell(8).TimeUs, 0, "an earlier choice replaces the trial")
+
+	peer.cell(8).Setting = "gone"
+	again = runRace(t, result, testGoccl, testPeer)
+	assert.Equal(t, "small", again.entry("peer").cell(8).Setting, "unless the peer has no such setting")
 }
 
 func TestVerdicts(t *testing.T) {

@@ -93,6 +93,12 @@ func (r *race) reuseChoices(e *entrant) bool {
 	if earlier == nil || e.ours || slices.ContainsFunc(r.row.sizes, func(size int) bool { return !slices.Contains(r.earlier.Sizes, size) }) {
 		return false
 	}
+	for _, c := range earlier.Cells {
+		if !slices.ContainsFunc(e.settings, func(s setting) bool { return s.name == c.Setting }) {
+			e.Notes = append(e.Notes, fmt.Sprintf("has a new trial, since the earlier run's setting %q is not one of its own", c.Setting))
+			return false
+		}
+	}
 	e.Notes = append(e.Notes, "settings from an earlier run")
 	for _, size := range r.row.sizes {
 		if c := earlier.cell(size); c != nil && !c.TrialOnly {
