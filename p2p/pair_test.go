@@ -416,6 +416,6 @@ func TestARoundPollsOnlyThePeersThatAreStillNeeded(t *testing.T) {
 		assert.True(t, polls())
 		peer.pending--
 		// The background goroutine may ask for a sweep at any moment, but not three times in a row.
-		assert.False(t, polls() && polls() && polls())
+		assert.Contains(t, []bool{polls(), polls(), polls()}, false)
 	})
 }
