@@ -64,7 +64,7 @@ const (
 
 	// unasked is the longest message that is sent before its receiver calls for it.
 	unasked = 64 << 10
-	// coresForWorkers is how many a rank needs to have any.
+	// coresForWorkers is how many a rank without a GPU needs to have any.
 	coresForWorkers = 3
 	// contextSwitch is the µs that it takes to hand a core to another rank.
 	contextSwitch = 2

@@ -38,7 +38,7 @@ type Setup struct {
 	Listeners []net.Listener
 	// Cores is how many the Engine has to itself, which may be none.
 	Cores int
-	// GPU is set if the Engine's owner has named one.
+	// GPU is set for a rank that has named its GPU.
 	GPU bool
 }
 
