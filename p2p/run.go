@@ -93,7 +93,6 @@ func (ch *channel) newCollective(f *future, c *engine.Call, seq uint32, schedule
 		r.gpu = ch.e.gpu
 	}
 	r.set(c, schedule, ch.self)
-	r.size(min(r.slices, schedule.Window))
 	return r
 }
 
@@ -175,8 +174,11 @@ func (e *localEngine) growScratch(nbytes int) *growth {
 	return g
 }
 
-// launch starts the first passes.
+// launch starts the first passes. A collective gets their memory only now, since thousands may wait on a stream.
 func (r *run) launch() {
+	if !r.tagged {
+		r.size(min(r.slices, r.schedule.Window))
+	}
 	for i := range r.passes {
 		r.refill(i)
 	}
@@ -205,6 +207,7 @@ func (r *run) refill(i int) {
 // resume goes on with a call of one slice, of which the quick path has done some steps.
 func (r *run) resume(done int) {
 	steps, left := r.schedule.Steps, r.schedule.Sequence[done:]
+	r.size(1)
 	r.passes[0], r.nextSlice = pass{}, 1
 	for _, j := range left {
 		r.waits[j] = int32(steps[j].Waits)

@@ -62,7 +62,7 @@ const (
 
 // A step is a Call that has been checked.
 type step struct {
-	*Call
+	Call
 	comm     *Comm
 	dtype    mem.DType
 	dst, src mem.Buffer
@@ -70,7 +70,7 @@ type step struct {
 }
 
 func (l *Library) check(call *Call) (s step, err error) {
-	s.Call = call
+	s.Call = *call
 	if s.comm, err = l.Comm(call.Comm); err == nil {
 		err = s.check()
 	}
@@ -181,30 +181,29 @@ func (s *step) stage(stream, addr uintptr) (err error) {
 	return err
 }
 
-// addTo makes the call on the Comm of a group.
-func (s *step) addTo(ctx context.Context, g *comm.Comm) error {
+// start makes the call on a stream's view, or on the Comm of a group.
+func (s *step) start(ctx context.Context, c *comm.Comm) *comm.Request {
 	const tag = 0 // NCCL pairs messages by their order alone
 	switch s.Kind {
 	case AllReduce:
-		return comm.AllReduce(ctx, g, s.dst, s.src, operators[s.Op])
+		return comm.StartAllReduce(ctx, c, s.dst, s.src, operators[s.Op])
 	case Reduce:
-		return comm.Reduce(ctx, g, s.dst, s.src, operators[s.Op], s.Peer)
+		return comm.StartReduce(ctx, c, s.dst, s.src, operators[s.Op], s.Peer)
 	case ReduceScatter:
-		return comm.ReduceScatter(ctx, g, s.dst, s.src, operators[s.Op])
+		return comm.StartReduceScatter(ctx, c, s.dst, s.src, operators[s.Op])
 	case Broadcast:
-		return comm.Broadcast(ctx, g, s.dst, s.Peer)
+		return comm.StartBroadcast(ctx, c, s.dst, s.Peer)
 	case AllGather:
-		return comm.AllGather(ctx, g, s.dst, s.src)
+		return comm.StartAllGather(ctx, c, s.dst, s.src)
 	case AllToAll:
-		return comm.AllToAll(ctx, g, s.dst, s.src)
+		return comm.StartAllToAll(ctx, c, s.dst, s.src)
 	case Gather:
-		return comm.Gather(ctx, g, s.dst, s.src, s.Peer)
+		return comm.StartGather(ctx, c, s.dst, s.src, s.Peer)
 	case Scatter:
-		return comm.Scatter(ctx, g, s.dst, s.src, s.Peer)
+		return comm.StartScatter(ctx, c, s.dst, s.src, s.Peer)
 	case Send:
-		return comm.Send(ctx, g, s.src, s.Peer, tag)
+		return comm.StartSend(ctx, c, s.src, s.Peer, tag)
 	default:
-		_, err := comm.Recv(ctx, g, s.dst, s.Peer, tag)
-		return err
+		return comm.StartRecv(ctx, c, s.dst, s.Peer, tag)
 	}
 }

@@ -12,7 +12,7 @@ import (
 // Queue puts the calls of a group on their streams, from the calling thread. If one has
 // a bad argument, none is queued and the communicators stay usable.
 func (l *Library) Queue(calls []Call) error {
-	steps := make([]step, 0, len(calls))
+	steps := slices.Grow(make([]step, 0, 1), len(calls)) // a lone call stays off the heap
 	for i := range calls {
 		s, err := l.check(&calls[i])
 		if err != nil {
@@ -111,15 +111,7 @@ func (c *Comm) start(steps []step, stream uintptr) error {
 	if c.view == nil || c.viewed != stream {
 		c.view, c.viewed = c.data.OnStream(stream), stream
 	}
-	ctx := context.Background() // closing the Comm ends its calls
-	r := c.view.StartGroup(ctx, func(g *comm.Comm) error {
-		for i := range steps {
-			if err := steps[i].addTo(ctx, g); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	r := startAll(c.view, steps)
 	if !isOver(r) {
 		if slices.ContainsFunc(steps, step.fills) {
 			c.lastFill.Store(r)
@@ -134,4 +126,19 @@ func (c *Comm) start(steps []step, stream uintptr) error {
 	gone, err := c.gpu.Capture(stream)
 	c.captured.Store(gone != nil)
 	return err
+}
+
+func startAll(view *comm.Comm, steps []step) *comm.Request {
+	ctx := context.Background() // closing the Comm ends its calls
+	if len(steps) == 1 {
+		return steps[0].start(ctx, view)
+	}
+	return view.StartGroup(ctx, func(g *comm.Comm) error {
+		for i := range steps {
+			if err := steps[i].start(ctx, g).Wait(); err != nil { // which only checks the arguments
+				return err
+			}
+		}
+		return nil
+	})
 }
