@@ -23,6 +23,7 @@ type eventPool struct {
 type event struct {
 	owner  *context
 	handle driver.Event
+	stream driver.StreamID // on which it was last recorded, if that is known
 }
 
 // withEvents is like do, but never waits behind an allocation.
@@ -42,21 +43,21 @@ func (c *context) whileOpen(f func() error) error {
 func (c *context) Record(stream uintptr) (recorded device.Event, err error) {
 	err = c.withEvents(func(t *driver.Thread) (err error) {
 		if err = checkStream(t, stream); err == nil {
-			recorded, err = c.record(t, stream)
+			recorded, err = c.record(t, stream, 0)
 		}
 		return err
 	})
 	return recorded, wrap("mark a buffer's stream", err)
 }
 
-func (c *context) record(t *driver.Thread, stream uintptr) (device.Event, error) {
+func (c *context) record(t *driver.Thread, stream uintptr, id driver.StreamID) (device.Event, error) {
 	e := c.events.take()
 	if e == nil {
 		handle, err := t.NewEvent()
 		if err != nil {
 			return nil, err
 		}
-		e = &event{c, handle}
+		e = &event{owner: c, handle: handle}
 		c.events.mu.Lock()
 		c.events.all = append(c.events.all, e)
 		c.events.mu.Unlock()
@@ -65,6 +66,7 @@ func (c *context) record(t *driver.Thread, stream uintptr) (device.Event, error)
 		e.Release()
 		return nil, blameStream(stream, err)
 	}
+	e.stream = id
 	return e, nil
 }
 

@@ -18,13 +18,17 @@ func (c *context) Capture(stream uintptr) (id uint64, err error) {
 func (c *context) Launch(l device.Launch) (placement device.Placement, behind device.Event, err error) {
 	stream := driver.Stream(l.Stream)
 	launch := func(t *driver.Thread) (err error) {
-		for _, after := range l.After {
-			if err := t.Await(stream, after.(*event).handle); err != nil {
+		var id driver.StreamID // none under capture, where the program can change what a stream waits for
+		if !l.Captured {
+			if id, err = t.Identify(stream); err != nil {
 				return err
 			}
 		}
+		if err := await(t, stream, id, l.After); err != nil {
+			return err
+		}
 		if placement, err = l.Queue.(*unpack.Queue).Launch(t, l.Hold, stream, l.Captured); err == nil {
-			behind, err = c.record(t, l.Stream)
+			behind, err = c.record(t, l.Stream, id)
 		}
 		return err
 	}
@@ -34,4 +38,16 @@ func (c *context) Launch(l device.Launch) (placement device.Placement, behind de
 		err = c.whileOpen(func() error { return c.gpu.ctx.DoOnStreams(launch) })
 	}
 	return placement, behind, wrap("queue a call", blameStream(l.Stream, err))
+}
+
+// await has a stream wait for the events, but for those that lie on it anyway.
+func await(t *driver.Thread, stream driver.Stream, id driver.StreamID, events []device.Event) error {
+	for _, each := range events {
+		if e := each.(*event); id == 0 || e.stream != id {
+			if err := t.Await(stream, e.handle); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
