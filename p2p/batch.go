@@ -61,6 +61,15 @@ type plan struct {
 
 func (b *batch) captured() bool { return b.chain.capture != 0 }
 
+// enter makes b a call of the engine's, until end.
+func (b *batch) enter() {
+	e := b.ch.e
+	b.chain.batches++
+	b.ch.streams.batches.Push(&b.node, b)
+	e.batches.add(b)
+	e.calls++
+}
+
 // begin numbers the collectives and starts the runs that need not wait for the arrival. It
 // returns the scratch memory that they need.
 func (b *batch) begin() (scratchBytes int) {
@@ -244,6 +253,7 @@ func (b *batch) end() {
 		s.late--
 	}
 	s.leave(b.chain, &e.scratch)
+	b.ch.tendHandover()
 	if b.arrived || b.passed {
 		b.resolve(nil)
 	} else {

@@ -117,8 +117,9 @@ func (e *localEngine) admitCollective(c *engine.Call, g *gates) error {
 }
 
 // obstacle returns what keeps any call from starting. A ctx that has ended counts as a
-// cancellation.
+// cancellation. Every call comes here, so it also lets the earlier ones take their places.
 func (ch *channel) obstacle(ctx context.Context, kind call.Kind) error {
+	ch.takeIn()
 	switch {
 	case ch.closed:
 		return fault.ErrClosed

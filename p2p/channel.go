@@ -156,7 +156,7 @@ func (ch *channel) Fail(cause error) {
 		abortAll(&pt.live[classTagged], cause)
 	}
 	ch.dropArrivals()
-	ch.streams.fail()
+	ch.failStreams()
 }
 
 func abortAll(live *fifo.List[request], cause error) {

@@ -29,6 +29,7 @@ import (
 //	call.go      checks the buffers, takes the engine's lock and waits (future.go)
 //	pair.go      does so for a Conn, whose Reads and Writes are in ask.go and service.go
 //	stream.go    does so for calls on a stream, which batch.go starts when the stream gets there
+//	handover.go  lets a row of those do without the lock
 //	run.go       runs the call's schedule, posting a request for each step that is ready
 //	send.go      sends a small message at once (credit.go), and announces any other
 //	recv.go      matches a message (match.go), and grants a large one
@@ -55,7 +56,9 @@ type localEngine struct {
 	drivers  atomic.Int32 // callers that are polling
 	sweepDue atomic.Bool
 
+	_         cpu.Gap
 	admission admission // has a lock of its own, which is taken before mu
+	_         cpu.Gap
 
 	spareAsks     spares[ask]
 	spareServices spares[service]
@@ -84,11 +87,12 @@ type localEngine struct {
 	services  int           // the calls among the pending ones that peers have asked for
 	nextWatch time.Duration // see watchForAsks
 
-	gpu      *stage.Stager
-	gpuWaits fifo.Queue[gpuWait]
-	stalled  fifo.List[request] // wait for a stream, a slot or scratch memory
-	batches  batchTable
-	copying  int // pieces on their way to a slot
+	gpu       *stage.Stager
+	gpuWaits  fifo.Queue[gpuWait]
+	stalled   fifo.List[request] // wait for a stream, a slot or scratch memory
+	batches   batchTable
+	handovers []*channel // whose handover is active
+	copying   int        // pieces on their way to a slot
 
 	sharing    fifo.List[sharing] // the channels with collectives for their arenas
 	arenaBytes int
@@ -188,6 +192,7 @@ func (e *localEngine) spawn(f func()) {
 func (e *localEngine) Do(f func(engine.Control)) {
 	e.mu.Lock()
 	defer e.unlock()
+	e.takeIn()
 	f(e.control())
 }
 

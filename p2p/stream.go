@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/cpu"
 	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/fault"
@@ -20,16 +22,19 @@ import (
 
 // streams is a channel's calls on streams.
 type streams struct {
+	_ cpu.Gap
 	// order is held while calls are queued, so that their Holds come in the order of their
 	// numbers. It is taken before the engine's lock, and never by progress.
 	order sync.Mutex
+	_     cpu.Gap
 
 	batches fifo.List[batch]
 	plain   chain             // of the calls that are not captured
 	graphs  map[uint64]*chain // by capture
 	// late counts the batches whose messages are posted only when their Hold arrives. A graph's
 	// are, and messages must not overtake each other. So while there is one, all are.
-	late int
+	late     int
+	handover handover
 }
 
 // A chain is batches whose Holds wait for each other, whatever their streams. So they take
@@ -37,9 +42,11 @@ type streams struct {
 type chain struct {
 	capture uint64
 	batches int
+	_       cpu.Gap
 	last    device.Event   // behind the latest Hold
 	awaited []device.Event // by that
 	scratch []span.Span    // each larger than the one before, which earlier batches may use
+	_       cpu.Gap
 }
 
 func (s *streams) chainOf(capture uint64) *chain {
@@ -84,17 +91,21 @@ func (ch *channel) Enqueue(ctx context.Context, stream uintptr, calls []engine.Q
 	a, unfit := e.admitQueued(stream, calls)
 	defer a.release()
 
-	e.mu.Lock()
-	b, err := ch.newBatch(ctx, calls, &a, unfit)
-	if err != nil {
+	var b *batch
+	var err error
+	if unfit == nil && a.capture == 0 {
+		b = ch.handOver(ctx, calls, lasting)
+	}
+	if b == nil {
+		e.mu.Lock()
+		if b, err = ch.newBatch(ctx, calls, &a, unfit); err == nil {
+			err = b.prepare(ctx, lasting)
+		}
 		e.unlock()
+	}
+	if b == nil {
 		return nil, err
 	}
-	err = b.provide(ctx, b.begin())
-	if lasting {
-		b.last(ctx)
-	}
-	e.unlock()
 
 	if err == nil {
 		err = b.launch(a.gpu, stream, a.after)
@@ -103,6 +114,7 @@ func (ch *channel) Enqueue(ctx context.Context, stream uintptr, calls []engine.Q
 	if err != nil || b.captured() || !b.queueing.CompareAndSwap(underWay, queued) {
 		e.mu.Lock()
 		defer e.unlock()
+		ch.takeIn()
 		b.endQueueing(err)
 	}
 	return b, err
@@ -172,8 +184,7 @@ func (e *localEngine) checkBuffer(v *span.View) (*stage.Stager, error) {
 // newBatch reserves a Hold. If it refuses the calls, that fails the channel only for a collective.
 func (ch *channel) newBatch(ctx context.Context, calls []engine.Queued, a *admitted, unfit error) (*batch, error) {
 	e, s := ch.e, &ch.streams
-	collective := slices.IndexFunc(calls, func(q engine.Queued) bool { return q.IsCollective() })
-	kind := calls[max(collective, 0)].Kind()
+	kind := kindOf(calls)
 	if err := ch.obstacle(ctx, kind); err != nil {
 		return nil, err
 	}
@@ -187,17 +198,36 @@ func (ch *channel) newBatch(ctx context.Context, calls []engine.Queued, a *admit
 		}
 	}
 	if unfit != nil {
-		if collective >= 0 {
+		if firstCollective(calls) >= 0 {
 			ch.failCall(kind, unfit)
 		}
 		return nil, unfit
 	}
 	b.chain = s.chainOf(a.capture)
-	b.chain.batches++
-	s.batches.Push(&b.node, b)
-	e.batches.add(b)
-	e.calls++
+	b.enter()
 	return b, nil
+}
+
+// firstCollective returns its index, or -1.
+func firstCollective(calls []engine.Queued) int {
+	return slices.IndexFunc(calls, func(q engine.Queued) bool { return q.IsCollective() })
+}
+
+// kindOf returns the operation by which errors name a batch.
+func kindOf(calls []engine.Queued) call.Kind { return calls[max(firstCollective(calls), 0)].Kind() }
+
+// prepare begins a new batch, and gets all that it needs.
+func (b *batch) prepare(ctx context.Context, lasting bool) error {
+	scratchBytes := b.begin()
+	err := b.provide(ctx, scratchBytes)
+	if lasting {
+		b.last(ctx)
+	}
+	if err == nil && !b.captured() {
+		b.ch.streams.handover.remember(b, scratchBytes)
+		b.ch.startHandover()
+	}
+	return err
 }
 
 // provide waits, with the engine's lock released, until b has all that takes a driver call.
@@ -261,9 +291,10 @@ func (s *streams) leave(c *chain, scratch *stage.Scratch) {
 	c.last, c.scratch = nil, c.scratch[:0]
 }
 
-// fail ends the batches that have no run to do so.
-func (s *streams) fail() {
-	for _, b := range slices.Collect(s.batches.All) {
+// failStreams ends the batches that have no run to do so.
+func (ch *channel) failStreams() {
+	ch.takeIn()
+	for _, b := range slices.Collect(ch.streams.batches.All) {
 		b.review()
 	}
 }
@@ -271,8 +302,12 @@ func (s *streams) fail() {
 // pollHolds starts the batches whose Holds have arrived, and reports whether there were any.
 func (e *localEngine) pollHolds() (moved bool) {
 	holds := e.gpu.Holds()
+	e.takeIn()
 	for h := holds.Arrival(); h != 0; h = holds.Arrival() {
-		e.batches.byHold[h].arrive()
+		e.takeIn()                              // its batch may have been handed over a moment ago
+		if b := e.batches.byHold[h]; b != nil { // unless that has brought a failure, which ended it
+			b.arrive()
+		}
 		moved = true
 	}
 	return moved

@@ -49,3 +49,6 @@ func (m *Mutex) IsWanted() bool { return m.spinning.Load() > 0 }
 
 // Unlock releases m.
 func (m *Mutex) Unlock() { m.mu.Unlock() }
+
+// A Gap keeps what a caller writes out of the cache lines that a polling loop reads.
+type Gap [64]byte

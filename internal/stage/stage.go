@@ -39,6 +39,7 @@ type Options struct {
 // for patterns are safe for concurrent use.
 type Stager struct {
 	device.Context
+	queue    device.Queue
 	identity device.Identity
 
 	// out and in are pinned memory. They are separate so that sends, which wait
@@ -47,7 +48,6 @@ type Stager struct {
 	// gpuOut is GPU memory for sends that bypass the host.
 	gpuOut pool
 
-	queue    device.Queue
 	runs     []device.Run // for moveRuns or foldRuns
 	newest   device.Ticket
 	done     device.Ticket

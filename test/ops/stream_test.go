@@ -107,6 +107,7 @@ func onStreams(ctx context.Context, r *rank) error {
 	for _, sc := range []scenario{
 		{"the first call, in cudaFree", streamer.freeWhileWaiting},
 		{"in order", streamer.inOrder},
+		{"a long row", streamer.longRow},
 		{"groups", streamer.groups},
 		{"replays", streamer.replays},
 		{"beside a blocking call", streamer.besideBlockingCall},
@@ -174,6 +175,33 @@ func (s streamer) inOrder(ctx context.Context) error {
 	errs = append(errs, comm.Barrier(ctx, s.Comm), last.Wait())
 	s.other.synchronize()
 	return errors.Join(s.settle(errs...), s.holds(b, want*s.size()))
+}
+
+// longRow queues many calls, now and then on another stream. Their sizes grow, and with them the
+// scratch memory. Each reads what an earlier one wrote.
+func (s streamer) longRow(ctx context.Context) error {
+	const callsOfASize = 30
+	views := []*comm.Comm{s.view, s.view, s.OnStream(s.other.Handle())}
+	var errs []error
+	var buffers []mem.Buffer
+	for _, count := range []int{10, 10_000, large / 4} {
+		buffers = append(buffers, s.ints(1, count))
+	}
+	for _, b := range buffers {
+		for i := range callsOfASize {
+			errs = append(errs, comm.AllReduce(ctx, views[i%len(views)], b, b, comm.Sum))
+		}
+	}
+	s.other.synchronize()
+	errs = []error{s.settle(errs...)}
+	want := int32(1)
+	for range callsOfASize {
+		want *= s.size() // which overflows as the sums do
+	}
+	for _, b := range buffers {
+		errs = append(errs, s.holds(b, want))
+	}
+	return errors.Join(errs...)
 }
 
 func (s streamer) shift(ctx context.Context, g *comm.Comm, in, out mem.Buffer) error {

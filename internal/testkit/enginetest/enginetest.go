@@ -50,7 +50,7 @@ func New(t testing.TB, id int, adjust func(*engine.Config)) *Engine {
 		Credentials: auth.NewCredentials([]byte("test"), ""), Admits: func(h auth.Hello) bool { return h.To == id },
 		Links: link.Config{Lanes: 2, StallLimit: 30 * time.Second}, Seat: new(cpu.Seat),
 		Stage: func(device.Identity) stage.Options {
-			return stage.Options{PinnedBytes: 8 * stage.OutSlot, OutboxBytes: 2 * stage.GPUSlot, NUMA: -1}
+			return stage.Options{Queue: device.QueueOptions{Holds: true}, PinnedBytes: 8 * stage.OutSlot, OutboxBytes: 2 * stage.GPUSlot, NUMA: -1}
 		},
 	}
 	if adjust != nil {
