@@ -11,6 +11,10 @@ import (
 // delay the GPU's receives and fall out of the cache.
 const rampPieces, maxCopying, maxPinnedPieces = 8, 6, 24
 
+// firstPieces is how many are copied in a turn on a shared GPU while no link has anything to carry.
+// More would share the PCIe link with them, and keep the sockets idle for longer.
+const firstPieces = 2
+
 // An Outgoing is the front of a GPU buffer, in the place from which a link takes it.
 type Outgoing struct {
 	// Data is empty if there is no room yet.
@@ -26,10 +30,13 @@ func (s *Stager) HasRoom(path link.GPUPath, held, copying int) bool {
 	if path != link.ViaPinned {
 		return path != link.Undecided
 	}
-	if s.copiesInTurns() {
-		return held < maxPinnedPieces && copying < maxPinnedPieces
+	most := maxPinnedPieces
+	if !s.copiesInTurns() {
+		most = maxCopying
+	} else if s.out.lent == copying && s.in.lent == 0 {
+		most = firstPieces
 	}
-	return held < maxPinnedPieces && copying < maxCopying
+	return held < maxPinnedPieces && copying < most
 }
 
 // copiesInTurns reports whether copies to the host wait for this process's turn on the GPU.

@@ -17,7 +17,10 @@ type Slot struct {
 }
 
 // Release returns the Slot to its pool.
-func (s *Slot) Release() { s.pool.free = append(s.pool.free, s) }
+func (s *Slot) Release() {
+	s.pool.free = append(s.pool.free, s)
+	s.pool.lent--
+}
 
 // A pool grows in the background, on demand, up to its bound. It hands out the most
 // recently used Slot, which is the likeliest to be in cache.
@@ -25,6 +28,7 @@ type pool struct {
 	stager  *Stager
 	free    []*Slot
 	size    int // of a slot
+	lent    int // slots that are in use
 	room    int // slots not made yet
 	make    func(most, size int) ([]Slot, error)
 	growing bool
@@ -37,6 +41,7 @@ func (p *pool) get() *Slot {
 	if last := len(p.free) - 1; last >= 0 {
 		slot := p.free[last]
 		p.free = p.free[:last]
+		p.lent++
 		return slot
 	}
 	if p.room > 0 && !p.growing {
@@ -63,7 +68,7 @@ func (p *pool) grow() {
 		p.room -= len(slots)
 		for i := len(slots) - 1; i >= 0; i-- {
 			slots[i].pool = p
-			slots[i].Release()
+			p.free = append(p.free, &slots[i])
 		}
 	})
 }

@@ -28,7 +28,7 @@ type order struct{ release, dropped, gate atomic.Uint64 }
 type stayArg struct {
 	ring                                 ringArg
 	mailboxes, orders, arrivals, entries uintptr
-	hold, _                              uint32
+	hold, stride                         uint32
 }
 
 // A hold is what the host knows of a device.Hold.
@@ -80,7 +80,11 @@ func newHolder(t *driver.Thread, k *Kernels, gated bool) *holder {
 	h.gates.knocks, h.gates.bells = pinned[atomic.Uint32](res, t, holdNumbers), pinned[atomic.Uint32](res, t, holdNumbers/holdsPerBell)
 	h.stay = stayArg{
 		ring: h.arg(), mailboxes: addressOf(h.mailboxes), orders: addressOf(h.orders), arrivals: addressOf(h.arrivals),
-		entries: res.counters(t, 2*holdNumbers, h.keeper.stream),
+		entries: res.counters(t, 2*holdNumbers, h.keeper.stream), stride: holderEntries,
+	}
+	if gated {
+		// A turn can find a millisecond of work. The sockets should get the first of it before the last is done.
+		h.stay.stride = uint32(h.keeper.blocks * residentWarps)
 	}
 	return h
 }

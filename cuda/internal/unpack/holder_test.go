@@ -33,6 +33,7 @@ func newModel() *model {
 	}
 	h.gates = gates{used: true, knocks: make([]atomic.Uint32, holdNumbers), bells: make([]atomic.Uint32, holdNumbers/holdsPerBell)}
 	h.keeper.launches, h.keeper.blocks = make(chan struct{}, 1), len(h.mailboxes)
+	h.stay.stride = uint32(h.keeper.blocks)
 	return &model{holder: h, entries: map[device.Hold]uint64{}, moved: map[uint32]int{}, count: h.seen}
 }
 
@@ -82,7 +83,7 @@ func (m *model) step(k *kernel, index int) {
 		}
 	case b.done != b.end:
 		had := false
-		for ; b.done != b.end; b.done++ {
+		for end := b.done + min(b.end-b.done, m.stay.stride); b.done != end; b.done++ {
 			if int(b.done%uint32(grid)) == index {
 				m.moved[b.done]++
 				had = true

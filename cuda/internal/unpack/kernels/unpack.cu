@@ -114,6 +114,7 @@ struct Stay {
   u64* arrivals;  // a ring in host memory
   u64* entries;   // GPU memory: the arrivals so far, and then each hold's blocks so far
   u32 hold;
+  u32 stride;  // a block reports its progress after at most so many positions
 };
 
 // announce appends to the ring of arrivals.
@@ -169,7 +170,10 @@ extern "C" __global__ __launch_bounds__(kResidentWarps* kWarp) void hold(const S
     __syncthreads();
     const Share share = published;
     if (share.done == share.end) return;
-    done = share.end;
-    if (serveShare(s.ring, share.done, done) && threadIdx.x == 0) publish(u64(&box->status), done);
+    for (done = share.done; done != share.end;) {
+      const u32 from = done;
+      done += min(share.end - from, s.stride);
+      if (serveShare(s.ring, from, done) && threadIdx.x == 0) publish(u64(&box->status), done);
+    }
   }
 }
