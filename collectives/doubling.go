@@ -61,7 +61,8 @@ func doublingLoad(m *model, _ call.Kind, nbytes float64) load {
 		hops: float64(hops), messages: float64(messages), sent: sent, reduced: sent, wire: m.fromAll(sent), block: nbytes,
 		idle: 1 - float64(total)/max(1, float64(messages)*m.ranks),
 	}
-	if m.GPUs {
+	// Where two GPUs read each other's memory, the copy costs no more than the ring's second launch.
+	if readsPeer := m.ranks == 2 && m.hosts == 1 && !m.Sockets; m.GPUs && !readsPeer {
 		l.copied = nbytes / 2 // all of it in a call that is in place, which the choice cannot depend on
 	}
 	return l

@@ -50,6 +50,12 @@ func TestLargeReductionsTakeTheFewestBytesAndPeers(t *testing.T) {
 	}
 }
 
+func TestTwoGPUsOfAHostSwapAllUpTo24MiB(t *testing.T) {
+	m := newModel(Facts{Hosts: together(2), GPUs: true})
+	assert.Equal(t, Doubling, chosen(&m, call.AllReduce, 24<<20))
+	assert.Equal(t, Ring, chosen(&m, call.AllReduce, 64<<20))
+}
+
 func TestMoreMessagesBeatAGrantOverLoopback(t *testing.T) {
 	m := newModel(Facts{Hosts: together(4), Sockets: true, Cache: 2 << 20})
 	assert.Equal(t, Halving, chosen(&m, call.AllReduce, 2*unasked), "no message of either needs a grant")

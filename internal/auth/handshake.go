@@ -12,7 +12,7 @@ import (
 )
 
 // WireVersion numbers everything that ranks send to each other.
-const WireVersion = 5
+const WireVersion = 6
 
 // The handshake is four messages of fixed size, with big-endian numbers:
 //

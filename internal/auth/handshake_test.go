@@ -148,7 +148,7 @@ func against(peerSays []byte) *handshake {
 
 func TestOtherVersion(t *testing.T) {
 	future := []byte("goccl\n\x01\x02 and a longer opening than today's")
-	require.ErrorContains(t, against(future).greet(testHello), "versions differ: 5 here, 258 at the other end")
+	require.ErrorContains(t, against(future).greet(testHello), "versions differ: 6 here, 258 at the other end")
 
 	r := defaultRig(t)
 	conn := dial(t, r.addr)
@@ -157,7 +157,7 @@ func TestOtherVersion(t *testing.T) {
 	prefix := make([]byte, prefixBytes)
 	_, err = io.ReadFull(conn, prefix)
 	require.NoError(t, err)
-	assert.Equal(t, "goccl\n\x00\x05", string(prefix))
+	assert.Equal(t, "goccl\n\x00\x06", string(prefix))
 	conn.Close()
 	assert.Equal(t, 258, requireRefusal(t, <-r.rejected, WrongVersion).Version)
 }
@@ -212,7 +212,7 @@ func TestKeyDerivationIsStable(t *testing.T) {
 
 func FuzzHandshake(f *testing.F) {
 	f.Add([]byte("GET / HTTP/1.1\r\n"))
-	f.Add(append([]byte("goccl\n\x00\x05"), make([]byte, nonceBytes+proofBytes)...))
+	f.Add(append([]byte("goccl\n\x00\x06"), make([]byte, nonceBytes+proofBytes)...))
 	f.Fuzz(func(t *testing.T, peerSays []byte) {
 		require.Error(t, against(peerSays).greet(testHello))
 		h := against(peerSays)
