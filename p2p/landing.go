@@ -93,7 +93,7 @@ func (l *landing) Unpack(offset int, src span.Span) device.Ticket {
 	case l.staging.Active():
 		r.ticket = max(r.ticket, l.staging.Fragment(&l.target, offset, src))
 	default:
-		r.ticket = l.peer.e.gpu.Unpack(&l.target, offset, src)
+		r.ticket = l.peer.e.gpu.UnpackBlock(&l.target, offset, src, r.size)
 	}
 	return max(r.ticket, l.staging.Gathered)
 }

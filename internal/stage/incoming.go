@@ -54,7 +54,7 @@ func (in *Incoming) Fragment(t *Target, offset int, src span.Span) device.Ticket
 	for _, part := range [...]extent{{offset, direct.from}, {direct.to, end}} {
 		if part.to > part.from {
 			slot := Target{Buf: span.Span{Addr: in.slot.Addr, Len: in.size}}
-			in.Gathered = in.stager.unpack(&slot, part.from, src.Sub(part.from-offset, part.to-part.from), true)
+			in.Gathered = in.stager.unpack(&slot, part.from, src.Sub(part.from-offset, part.to-part.from), device.Move{FromNIC: true})
 		}
 	}
 	if direct.to == direct.from {
@@ -62,7 +62,7 @@ func (in *Incoming) Fragment(t *Target, offset int, src span.Span) device.Ticket
 	}
 	in.stageUpTo(direct.from)
 	in.cursor = direct.to
-	return in.stager.unpack(t, direct.from, src.Sub(direct.from-offset, direct.to-direct.from), true)
+	return in.stager.unpack(t, direct.from, src.Sub(direct.from-offset, direct.to-direct.from), device.Move{FromNIC: true})
 }
 
 func (in *Incoming) stageUpTo(end int) {

@@ -93,11 +93,21 @@ func (t *Target) storeRun(buf, with span.Span, p []byte) {
 
 // Unpack is Store for a Target on the GPU, of memory that the GPU reaches.
 func (s *Stager) Unpack(t *Target, offset int, src span.Span) device.Ticket {
-	return s.unpack(t, offset, src, false)
+	return s.unpack(t, offset, src, device.Move{})
 }
 
-func (s *Stager) unpack(t *Target, offset int, src span.Span, fromNIC bool) device.Ticket {
-	like := device.Move{FromNIC: fromNIC, Whole: max(wholeOf(t.Buf.Sub(offset, src.Len)), wholeOf(src))}
+// UnpackBlock is Unpack for a block of a message of so many bytes. The blocks of a long message
+// come together, and are cut up as the whole would be. Otherwise the GPU waits for descriptors.
+func (s *Stager) UnpackBlock(t *Target, offset int, src span.Span, messageBytes int) device.Ticket {
+	var like device.Move
+	if messageBytes > GPUSlot {
+		like.Whole = messageBytes
+	}
+	return s.unpack(t, offset, src, like)
+}
+
+func (s *Stager) unpack(t *Target, offset int, src span.Span, like device.Move) device.Ticket {
+	like.Whole = max(like.Whole, wholeOf(t.Buf.Sub(offset, src.Len)), wholeOf(src))
 	if t.Reduces() {
 		like.Type, like.Op = t.Type, t.Op
 	}
