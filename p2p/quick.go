@@ -55,6 +55,7 @@ func (ch *channel) runQuickly(ctx context.Context, c *engine.Call) *future {
 		r := ch.newCollective(f, c, seq, schedule)
 		r.buffers[engine.Scratch] = scratch
 		ch.running++
+		r.size(1)
 		r.resume(done)
 		return f
 	}

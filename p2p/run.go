@@ -207,7 +207,6 @@ func (r *run) refill(i int) {
 // resume goes on with a call of one slice, of which the quick path has done some steps.
 func (r *run) resume(done int) {
 	steps, left := r.schedule.Steps, r.schedule.Sequence[done:]
-	r.size(1)
 	r.passes[0], r.nextSlice = pass{}, 1
 	for _, j := range left {
 		r.waits[j] = int32(steps[j].Waits)

@@ -25,6 +25,15 @@ func (c *queueCounter) NewQueue(opts device.QueueOptions) (device.Queue, error) 
 	return c.Context.NewQueue(opts)
 }
 
+func stock(t *testing.T, s *stage.Stager) {
+	t.Helper()
+	require.Eventually(t, func() bool {
+		_, _ = s.Poll() // Stock reports a failure too
+		ready, err := s.Stock()
+		return ready && err == nil
+	}, time.Minute, time.Millisecond)
+}
+
 func TestAPathIsProvedWithoutNewStreamsOnceStocked(t *testing.T) {
 	gpu := fakegpu.New()
 	defer gpu.Close()
@@ -35,11 +44,7 @@ func TestAPathIsProvedWithoutNewStreamsOnceStocked(t *testing.T) {
 	defer s.Close()
 	queues := &queueCounter{Context: s.Context}
 	s.Context = queues
-	require.Eventually(t, func() bool {
-		_, _ = s.Poll() // Stock reports a failure too
-		ready, err := s.Stock()
-		return ready && err == nil
-	}, time.Minute, time.Millisecond)
+	stock(t, s)
 
 	before := queues.made.Load()
 	seed, err := s.ShowPattern()
@@ -82,11 +87,7 @@ func TestATurnCopiesLittleUntilALinkHasWork(t *testing.T) {
 	addr, err := s.Alloc(1)
 	require.NoError(t, err)
 	defer s.Holds().Forget(s.Reserve(), device.Nowhere)
-	require.Eventually(t, func() bool {
-		_, _ = s.Poll() // Stock reports a failure too
-		ready, err := s.Stock()
-		return ready && err == nil
-	}, time.Minute, time.Millisecond)
+	stock(t, s)
 
 	for range 2 { // the slots of one call must not count in the next
 		var slots []*stage.Slot
