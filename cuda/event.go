@@ -23,7 +23,6 @@ type eventPool struct {
 type event struct {
 	owner  *context
 	handle driver.Event
-	stream driver.StreamID // on which it was last recorded, if that is known
 }
 
 // withEvents is like do, but never waits behind an allocation.
@@ -43,14 +42,14 @@ func (c *context) whileOpen(f func() error) error {
 func (c *context) Record(stream uintptr) (recorded device.Event, err error) {
 	err = c.withEvents(func(t *driver.Thread) (err error) {
 		if err = checkStream(t, stream); err == nil {
-			recorded, err = c.record(t, stream, 0)
+			recorded, err = c.record(t, stream)
 		}
 		return err
 	})
 	return recorded, wrap("mark a buffer's stream", err)
 }
 
-func (c *context) record(t *driver.Thread, stream uintptr, id driver.StreamID) (device.Event, error) {
+func (c *context) record(t *driver.Thread, stream uintptr) (device.Event, error) {
 	e := c.events.take()
 	if e == nil {
 		handle, err := t.NewEvent()
@@ -66,7 +65,6 @@ func (c *context) record(t *driver.Thread, stream uintptr, id driver.StreamID) (
 		e.Release()
 		return nil, blameStream(stream, err)
 	}
-	e.stream = id
 	return e, nil
 }
 

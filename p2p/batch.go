@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
@@ -12,26 +13,29 @@ import (
 	"github.com/goccl/goccl/internal/stage"
 )
 
-// A batch is the calls that one Hold stands for: a call on a stream, or a group of them.
+// A batch is the calls that one turn of a Hold stands for: a call on a stream, or a group of them.
 //
 // They take their places in the channel's order when they are queued. A captured batch
 // gets new runs at each arrival of its Hold, and lasts as long as its graph.
 type batch struct {
-	ch    *channel
-	node  fifo.Node[batch] // in ch.streams
-	chain *chain
-	kind  call.Kind // for errors
+	// The caller uses these during its launch, so they lie away from those that progress writes.
+	hold     device.Hold
+	graph    *chain // nil unless it is captured
+	queueing atomic.Int32
+	done     chan struct{} // for engine.Future; nil if nobody waits
+	unwatch  func() bool
 
-	calls []engine.Queued
-	plans []plan // by call, if it is captured
-	late  bool   // it counts in streams.late
+	ch     *channel
+	kind   call.Kind // for errors
+	calls  []engine.Queued
+	plans  []plan // by call, if it is captured
+	handed handing
 
-	hold      device.Hold
-	placement device.Placement
-	queueing  atomic.Int32
-	arrived   bool // and not released
-	passed    bool // it has been released
-	open      int  // runs
+	node     fifo.Node[batch] // in ch.streams
+	late     bool             // it counts in streams.late
+	arrived  bool             // in a graph, only until its release
+	released bool             // in a row
+	open     int              // runs
 
 	early fifo.List[request] // stalled before the arrival
 
@@ -40,11 +44,9 @@ type batch struct {
 	takers, served int
 
 	// For engine.Future, which a captured batch resolves once it is queued.
-	done    chan struct{} // nil if nobody waits
-	over    bool
-	err     error
-	status  engine.Status
-	unwatch func() bool
+	over   bool
+	err    error
+	status engine.Status
 }
 
 // How far the queueing of a batch is.
@@ -59,15 +61,22 @@ type plan struct {
 	schedule *engine.Schedule
 }
 
-func (b *batch) captured() bool { return b.chain.capture != 0 }
+func (b *batch) captured() bool { return b.graph != nil }
+
+func (b *batch) chain() *chain { return cmp.Or(b.graph, &b.ch.streams.row.chain) }
 
 // enter makes b a call of the engine's, until end.
 func (b *batch) enter() {
-	e := b.ch.e
-	b.chain.batches++
-	b.ch.streams.batches.Push(&b.node, b)
-	e.batches.add(b)
+	e, s := b.ch.e, &b.ch.streams
+	b.chain().batches++
+	e.batches++
 	e.calls++
+	if b.captured() {
+		s.captured.Push(&b.node, b)
+		e.captured[b.hold] = b
+	} else {
+		s.row.batches.Push(&b.node, b)
+	}
 }
 
 // begin numbers the collectives and starts the runs that need not wait for the arrival. It
@@ -153,7 +162,7 @@ func (b *batch) passScratch(r *run) {
 	}
 }
 
-// last makes b an engine.Future, which the end of ctx cancels.
+// last makes b an engine.Future, which the end of ctx cancels. That comes before the end of its queueing.
 func (b *batch) last(ctx context.Context) {
 	e := b.ch.e
 	b.done = make(chan struct{})
@@ -235,26 +244,30 @@ func (b *batch) step() {
 func (b *batch) review() {
 	switch {
 	case b.open > 0:
-	case (b.ch.err != nil || (b.arrived || b.passed) && !b.captured()) && b.isQueued():
+	case !b.captured():
+		b.ch.reviewRow()
+	case b.ch.err != nil && b.isQueued():
 		b.end()
 	case b.arrived:
-		b.arrived, b.passed = false, true
-		b.ch.e.gpu.Holds().Release(b.hold)
+		b.arrived = false
+		b.hold.Release()
 	}
 }
 
-// end lets every stream go on past the Hold, now and later.
+// end undoes enter. Every replay of a graph then goes on past its Hold.
 func (b *batch) end() {
 	e, s := b.ch.e, &b.ch.streams
-	e.gpu.Holds().Forget(b.hold, b.placement)
-	e.batches.remove(b)
+	if b.captured() {
+		b.hold.Forget()
+		delete(e.captured, b.hold)
+	}
+	e.batches--
 	b.node.Remove()
 	if b.late {
 		s.late--
 	}
-	s.leave(b.chain, &e.scratch)
-	b.ch.tendHandover()
-	if b.arrived || b.passed {
+	s.leave(b.chain(), &e.scratch)
+	if b.arrived {
 		b.resolve(nil)
 	} else {
 		b.resolve(b.ch.err)

@@ -110,7 +110,7 @@ func (b *backoff) pause(e *localEngine, moved bool) bool {
 }
 
 func (b *backoff) patience(e *localEngine) time.Duration {
-	if !b.caller && e.batches.count > 0 {
+	if !b.caller && e.batches > 0 {
 		return streamPatience
 	}
 	// A peer's Read or Write has no caller here, and no socket will say when the GPU is done.
@@ -173,7 +173,7 @@ func (e *localEngine) serve() {
 	e.sweepDue.Store(true)
 	for e.ctx.Err() == nil && e.drivers.Load() == 0 {
 		// While calls are on streams, the program's thread goes on or spins in the driver.
-		e.crew.SetAside(min(e.batches.count, 1))
+		e.crew.SetAside(min(e.batches, 1))
 		moved := e.progress()
 		if !moved {
 			e.cool()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/goccl/goccl/internal/auth"
 	"github.com/goccl/goccl/internal/cpu"
+	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/fault"
 	"github.com/goccl/goccl/internal/fifo"
@@ -29,7 +30,7 @@ import (
 //	call.go      checks the buffers, takes the engine's lock and waits (future.go)
 //	pair.go      does so for a Conn, whose Reads and Writes are in ask.go and service.go
 //	stream.go    does so for calls on a stream, which batch.go starts when the stream gets there
-//	handover.go  lets a row of those do without the lock
+//	row.go       keeps those in order, and handover.go lets them do without the lock
 //	run.go       runs the call's schedule, posting a request for each step that is ready
 //	send.go      sends a small message at once (credit.go), and announces any other
 //	recv.go      matches a message (match.go), and grants a large one
@@ -87,12 +88,13 @@ type localEngine struct {
 	services  int           // the calls among the pending ones that peers have asked for
 	nextWatch time.Duration // see watchForAsks
 
-	gpu       *stage.Stager
-	gpuWaits  fifo.Queue[gpuWait]
-	stalled   fifo.List[request] // wait for a stream, a slot or scratch memory
-	batches   batchTable
-	handovers []*channel // whose handover is active
-	copying   int        // pieces on their way to a slot
+	gpu      *stage.Stager
+	gpuWaits fifo.Queue[gpuWait]
+	stalled  fifo.List[request] // wait for a stream, a slot or scratch memory
+	batches  int
+	rows     []*channel // whose row is open
+	captured map[device.Hold]*batch
+	copying  int // pieces on their way to a slot
 
 	sharing    fifo.List[sharing] // the channels with collectives for their arenas
 	arenaBytes int
@@ -133,7 +135,7 @@ func newEngine(cfg engine.Config) (*localEngine, error) {
 	}
 	e := &localEngine{
 		cfg: cfg, epoch: time.Now(), watcher: watcher, kicks: make(chan struct{}, 1),
-		peers: make(map[int]*peer), channels: make(map[uint64]*channel),
+		peers: make(map[int]*peer), channels: make(map[uint64]*channel), captured: make(map[device.Hold]*batch),
 	}
 	e.ctx, e.stop = context.WithCancel(context.Background())
 

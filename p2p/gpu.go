@@ -50,7 +50,7 @@ func (e *localEngine) pollGPU() bool {
 	if err != nil {
 		e.failGPU(err)
 	}
-	if e.batches.count > 0 || len(e.handovers) > 0 {
+	if e.batches > 0 || len(e.rows) > 0 {
 		moved = e.pollHolds() || moved
 	}
 	for e.gpuWaits.Len() > 0 && e.gpu.Done(e.gpuWaits.At(0).ticket) {
@@ -72,7 +72,7 @@ func (e *localEngine) pollGPU() bool {
 // failGPU fails every channel that has work in flight, since any of it may be incomplete.
 func (e *localEngine) failGPU(cause error) {
 	for _, ch := range e.channels {
-		if ch.runs.Len() > 0 || ch.streams.batches.Len() > 0 || ch.streams.handover.active {
+		if ch.runs.Len() > 0 || ch.streams.captured.Len() > 0 || ch.streams.row.hold != nil {
 			ch.giveUp(cause, fmt.Sprintf("failed: %v", cause))
 		}
 	}

@@ -125,7 +125,7 @@ func TestCallsThatRaceWithTheirEnginesEndAllEnd(t *testing.T) {
 }
 
 // pausing is a context that holds up the call which first asks for its Done. A handover does
-// that when it has taken a Hold.
+// that when the batch is on its way.
 type pausing struct {
 	context.Context
 	pause func()

@@ -23,36 +23,30 @@ import (
 // streams is a channel's calls on streams.
 type streams struct {
 	_ cpu.Gap
-	// order is held while calls are queued, so that their Holds come in the order of their
+	// order is held while calls are queued, so that their launches come in the order of their
 	// numbers. It is taken before the engine's lock, and never by progress.
 	order sync.Mutex
 	_     cpu.Gap
 
-	batches fifo.List[batch]
-	plain   chain             // of the calls that are not captured
-	graphs  map[uint64]*chain // by capture
+	row      row
+	captured fifo.List[batch]
+	graphs   map[uint64]*chain // by capture
 	// late counts the batches whose messages are posted only when their Hold arrives. A graph's
 	// are, and messages must not overtake each other. So while there is one, all are.
 	late     int
 	handover handover
 }
 
-// A chain is batches whose Holds wait for each other, whatever their streams. So they take
-// few multiprocessors, and share their scratch memory.
+// A chain is batches that wait for each other, whatever their streams: those of a row, or of
+// one capture. So they take few multiprocessors, and share their scratch memory.
 type chain struct {
 	capture uint64
 	batches int
-	_       cpu.Gap
-	last    device.Event   // behind the latest Hold
-	awaited []device.Event // by that
-	scratch []span.Span    // each larger than the one before, which earlier batches may use
-	_       cpu.Gap
+	last    device.Event // behind the latest Hold of a capture
+	scratch []span.Span  // each larger than the one before, which earlier batches may use
 }
 
 func (s *streams) chainOf(capture uint64) *chain {
-	if capture == 0 {
-		return &s.plain
-	}
 	if s.graphs == nil {
 		s.graphs = make(map[uint64]*chain)
 	}
@@ -62,25 +56,8 @@ func (s *streams) chainOf(capture uint64) *chain {
 	return s.graphs[capture]
 }
 
-// A batchTable holds an engine's batches. It is no map, since the caller and the polling
-// goroutine take turns at it, and each line of memory then costs a cache miss.
-type batchTable struct {
-	byHold []*batch
-	count  int
-}
-
-func (t *batchTable) add(b *batch) {
-	for len(t.byHold) <= int(b.hold) {
-		t.byHold = append(t.byHold, nil)
-	}
-	t.byHold[b.hold] = b
-	t.count++
-}
-
-func (t *batchTable) remove(b *batch) {
-	t.byHold[b.hold] = nil
-	t.count--
-}
+// maxBatches bounds those of an engine. Each that is captured takes a Hold, and the GPU needs one itself.
+const maxBatches = device.MaxHolds - 1
 
 // Enqueue implements engine.Channel.
 func (ch *channel) Enqueue(ctx context.Context, stream uintptr, calls []engine.Queued, lasting bool) (engine.Future, error) {
@@ -181,9 +158,9 @@ func (e *localEngine) checkBuffer(v *span.View) (*stage.Stager, error) {
 	return gpu, gpu.CheckBuffer(v)
 }
 
-// newBatch reserves a Hold. If it refuses the calls, that fails the channel only for a collective.
+// newBatch enters a batch. If it refuses the calls, that fails the channel only for a collective.
 func (ch *channel) newBatch(ctx context.Context, calls []engine.Queued, a *admitted, unfit error) (*batch, error) {
-	e, s := ch.e, &ch.streams
+	e := ch.e
 	kind := kindOf(calls)
 	if err := ch.obstacle(ctx, kind); err != nil {
 		return nil, err
@@ -192,10 +169,8 @@ func (ch *channel) newBatch(ctx context.Context, calls []engine.Queued, a *admit
 	if unfit == nil {
 		unfit = e.gpu.Err()
 	}
-	if unfit == nil {
-		if b.hold = e.gpu.Reserve(); b.hold == 0 {
-			unfit = fault.Invalidf("%d calls of this rank are on streams or in graphs, which is the limit", device.MaxHolds-1)
-		}
+	if unfit == nil && (e.batches >= maxBatches || !b.reserve(a.capture)) {
+		unfit = fault.Invalidf("%d calls of this rank are on streams or in graphs, which is the limit", e.batches)
 	}
 	if unfit != nil {
 		if firstCollective(calls) >= 0 {
@@ -203,9 +178,20 @@ func (ch *channel) newBatch(ctx context.Context, calls []engine.Queued, a *admit
 		}
 		return nil, unfit
 	}
-	b.chain = s.chainOf(a.capture)
 	b.enter()
 	return b, nil
+}
+
+// reserve gives b its Hold and its chain, unless all Holds are taken.
+func (b *batch) reserve(capture uint64) bool {
+	if capture == 0 {
+		b.hold = b.ch.openRow()
+		return b.hold != nil
+	}
+	if b.hold = b.ch.e.gpu.Reserve(device.InGraph); b.hold != nil {
+		b.graph = b.ch.streams.chainOf(capture)
+	}
+	return b.hold != nil
 }
 
 // firstCollective returns its index, or -1.
@@ -223,16 +209,15 @@ func (b *batch) prepare(ctx context.Context, lasting bool) error {
 	if lasting {
 		b.last(ctx)
 	}
-	if err == nil && !b.captured() {
-		b.ch.streams.handover.remember(b, scratchBytes)
-		b.ch.startHandover()
+	if err == nil && !b.captured() && !b.ch.e.nearLimit() {
+		b.ch.streams.handover.open(b, scratchBytes)
 	}
 	return err
 }
 
 // provide waits, with the engine's lock released, until b has all that takes a driver call.
 func (b *batch) provide(ctx context.Context, scratchBytes int) (err error) {
-	e, c := b.ch.e, b.chain
+	e, c := b.ch.e, b.chain()
 	var growth *growth
 	ready := func() bool {
 		stocked, failure := e.gpu.Stock()
@@ -259,14 +244,12 @@ func (b *batch) provide(ctx context.Context, scratchBytes int) (err error) {
 // launch puts b's Hold on the stream. It needs no engine's lock, since b and its chain do not
 // end before its queueing does.
 func (b *batch) launch(gpu *stage.Stager, stream uintptr, after []device.Event) error {
-	c := b.chain
-	c.awaited = append(c.awaited[:0], after...)
-	if c.last != nil {
-		c.awaited = append(c.awaited, c.last)
+	c := b.graph
+	if c != nil && c.last != nil {
+		after = append(after, c.last)
 	}
-	placement, behind, err := gpu.Place(device.Launch{Hold: b.hold, Stream: stream, Captured: b.captured(), After: c.awaited})
-	b.placement = placement
-	if err == nil {
+	behind, err := gpu.Launch(device.Launch{Hold: b.hold, Stream: stream, After: after})
+	if c != nil && err == nil {
 		if c.last != nil {
 			c.last.Release()
 		}
@@ -294,32 +277,36 @@ func (s *streams) leave(c *chain, scratch *stage.Scratch) {
 // failStreams ends the batches that have no run to do so.
 func (ch *channel) failStreams() {
 	ch.takeIn()
-	for _, b := range slices.Collect(ch.streams.batches.All) {
+	ch.reviewRow()
+	for _, b := range slices.Collect(ch.streams.captured.All) {
 		b.review()
 	}
 }
 
 // pollHolds starts the batches whose Holds have arrived, and reports whether there were any.
 func (e *localEngine) pollHolds() (moved bool) {
-	holds := e.gpu.Holds()
-	e.takeIn()
-	for h := holds.Arrival(); h != 0; h = holds.Arrival() {
-		e.takeIn()                              // its batch may have been handed over a moment ago
-		if b := e.batches.byHold[h]; b != nil { // unless that has brought a failure, which ended it
-			b.arrive()
-		}
+	e.takeIn() // after the Poll, so that each arrival finds its batch
+	for hold := e.gpu.Arrival(); hold != nil; hold = e.gpu.Arrival() {
+		e.batchAt(hold).arrive()
 		moved = true
 	}
 	return moved
 }
 
+// batchAt returns the batch whose turn at a Hold it is.
+func (e *localEngine) batchAt(hold device.Hold) *batch {
+	for _, ch := range e.rows {
+		if r := &ch.streams.row; r.hold == hold {
+			return r.batches.First()
+		}
+	}
+	return e.captured[hold]
+}
+
 // dropGraphs ends the batches of graphs that the program has destroyed.
 func (e *localEngine) dropGraphs() {
-	if e.batches.count == 0 {
-		return
-	}
-	for _, b := range e.batches.byHold {
-		if b != nil && b.captured() && b.queueing.Load() == queued && b.open == 0 && e.gpu.Holds().Dropped(b.hold) {
+	for _, b := range e.captured {
+		if b.queueing.Load() == queued && b.open == 0 && b.hold.Dropped() {
 			b.end()
 		}
 	}

@@ -51,9 +51,9 @@ type Context interface {
 	Record(stream uintptr) (Event, error)
 	// Capture returns the number of the graph capture that a foreign stream is in, or 0.
 	Capture(stream uintptr) (uint64, error)
-	// Launch queues a Hold, and returns an Event behind it. Even with an error, the
-	// Placement says where the Hold is. It may block while the stream has much queued.
-	Launch(Launch) (Placement, Event, error)
+	// Launch queues a Hold, and may block while the stream has much queued. For one InGraph, it
+	// returns an Event behind that.
+	Launch(Launch) (Event, error)
 	NewQueue(QueueOptions) (Queue, error)
 
 	// Alloc returns page-aligned GPU memory that Share and ExportDmabuf accept.

@@ -7,20 +7,14 @@ import (
 	"github.com/goccl/goccl/internal/link"
 )
 
-// Holds returns the queue's Holds. Reserve and Place go through the Stager.
-func (s *Stager) Holds() device.Holder { return s.queue }
-
 // Reserve is device.Holder.Reserve, and counts as movement in the next Poll.
-func (s *Stager) Reserve() device.Hold {
+func (s *Stager) Reserve(placement device.Placement) device.Hold {
 	s.reserved = true
-	return s.queue.Reserve()
+	return s.queue.Reserve(placement)
 }
 
-// Place launches a Hold of the Stager's queue.
-func (s *Stager) Place(l device.Launch) (device.Placement, device.Event, error) {
-	l.Queue = s.queue
-	return s.Launch(l)
-}
+// Arrival is device.Holder.Arrival.
+func (s *Stager) Arrival() device.Hold { return s.queue.Arrival() }
 
 // Stock reports whether a call can now run without the driver. If not, later Polls see to
 // it. More staging memory may come during the call, which does not depend on that.

@@ -63,13 +63,13 @@ func TestCloseReleasesAHoldThatAnOffloadWaitsFor(t *testing.T) {
 	require.NoError(t, err)
 	addr, err := s.Alloc(2)
 	require.NoError(t, err)
-	hold := s.Reserve()
+	hold := s.Reserve(device.OnStreams)
 	s.Copy(span.Span{Addr: addr, Len: 1}, span.Span{Addr: addr + 1, Len: 1})
 	for s.Busy() {
 		_, err := s.Poll()
 		require.NoError(t, err)
 	}
-	s.Holds().Forget(hold, device.Nowhere)
+	hold.Forget()
 	require.Equal(t, 1, gpu.Counters().Holds)
 
 	s.Offload(func() {
@@ -86,7 +86,7 @@ func TestATurnCopiesLittleUntilALinkHasWork(t *testing.T) {
 	defer s.Close()
 	addr, err := s.Alloc(1)
 	require.NoError(t, err)
-	defer s.Holds().Forget(s.Reserve(), device.Nowhere)
+	defer s.Reserve(device.OnStreams).Forget()
 	stock(t, s)
 
 	for range 2 { // the slots of one call must not count in the next

@@ -39,9 +39,11 @@ func (r *rank) newStream() *stream {
 	return s
 }
 
+// destroy lets the queued work finish, as CUDA does.
 func (s *stream) destroy() {
 	close(s.stop)
 	s.running.Wait()
+	s.Run()
 }
 
 func (s *stream) synchronize()   { s.Run() }

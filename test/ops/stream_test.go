@@ -44,7 +44,7 @@ func TestStreamsInOneProcess(t *testing.T) {
 	}
 }
 
-// Another thread's cudaFree begins between the launch of a hold and the event behind it.
+// Another thread's cudaFree begins between the driver calls of a launch.
 func TestAStreamGoesOnWhileItsCallIsBeingQueued(t *testing.T) {
 	hostOnly(t)
 	r := setup{ranks: 1, memory: onGPU}.join(t).members[0]
@@ -108,6 +108,8 @@ func onStreams(ctx context.Context, r *rank) error {
 		{"the first call, in cudaFree", streamer.freeWhileWaiting},
 		{"in order", streamer.inOrder},
 		{"a long row", streamer.longRow},
+		{"after a stream that is captured or gone", streamer.afterOtherStreams},
+		{"many Comms", streamer.manyComms},
 		{"groups", streamer.groups},
 		{"replays", streamer.replays},
 		{"beside a blocking call", streamer.besideBlockingCall},
@@ -202,6 +204,47 @@ func (s streamer) longRow(ctx context.Context) error {
 		errs = append(errs, s.holds(b, want))
 	}
 	return errors.Join(errs...)
+}
+
+// afterOtherStreams has calls follow one whose stream is being captured, and one whose stream is destroyed.
+func (s streamer) afterOtherStreams(ctx context.Context) error {
+	b, brief := s.ints(1, 1000), s.newStream()
+	sum := func(on *stream) error { return comm.AllReduce(ctx, s.OnStream(on.Handle()), b, b, comm.Sum) }
+	time.Sleep(time.Duration(s.Rank()) * 20 * time.Millisecond)
+	err := sum(s.stream)
+	s.stream.BeginCapture()
+	err = errors.Join(err, sum(brief))
+	g := s.stream.EndCapture()
+	defer g.Destroy()
+	brief.destroy()
+	return errors.Join(s.settle(err, sum(s.stream)), s.holds(b, s.size()*s.size()*s.size()))
+}
+
+// manyComms has calls queued on more Comms than a GPU has prepared graphs for. On each, a call
+// on an idle stream must wait for one on a busy stream. Rank 0 queues them all before the others begin.
+func (s streamer) manyComms(ctx context.Context) (err error) {
+	comms := make([]*comm.Comm, 70)
+	for i := range comms {
+		if comms[i], err = s.Split(ctx, 0, 0); err != nil {
+			return err
+		}
+		defer comms[i].Close()
+	}
+	sums, results := s.ints(1, len(comms)), s.ints(0, len(comms))
+	if s.Rank() > 0 {
+		err = comm.Barrier(ctx, s.Comm)
+	}
+	for i, c := range comms {
+		err = errors.Join(err, comm.AllReduce(ctx, c.OnStream(s.stream.Handle()), sums.Slice(i, i+1), sums.Slice(i, i+1), comm.Sum))
+	}
+	for i, c := range slices.Backward(comms) {
+		err = errors.Join(err, comm.AllReduce(ctx, c.OnStream(s.other.Handle()), results.Slice(i, i+1), sums.Slice(i, i+1), comm.Sum))
+	}
+	if s.Rank() == 0 {
+		err = errors.Join(err, comm.Barrier(ctx, s.Comm))
+	}
+	s.other.synchronize()
+	return errors.Join(s.settle(err), s.holds(results, s.size()*s.size()))
 }
 
 func (s streamer) shift(ctx context.Context, g *comm.Comm, in, out mem.Buffer) error {

@@ -84,6 +84,7 @@ type Thread struct {
 	args    [14]uintptr
 	scratch [16]uintptr
 	wordOps [3]WordOp
+	node    kernelNode
 	// lent keeps a caller's memory alive, and off the stack, during a call.
 	lent [2]unsafe.Pointer
 	// captureMode is the thread's own CUstreamCaptureMode, while it is relaxed.

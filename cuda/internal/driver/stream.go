@@ -5,7 +5,6 @@ import "unsafe"
 var (
 	cuStreamCreateWithPriority = Declare("cuStreamCreateWithPriority")
 	cuStreamDestroy            = Declare("cuStreamDestroy_v2")
-	cuStreamGetID              = Declare("cuStreamGetId")
 	cuStreamQuery              = Declare("cuStreamQuery")
 	cuStreamSynchronize        = Declare("cuStreamSynchronize")
 	cuStreamIsCapturing        = Declare("cuStreamIsCapturing")
@@ -54,15 +53,6 @@ func (t *Thread) NewStream() (Stream, error) {
 // DestroyStream undoes NewStream.
 func (t *Thread) DestroyStream(s Stream) error { return t.Call(cuStreamDestroy, uintptr(s)) }
 
-// A StreamID is never given to another stream, as a handle is once its stream is destroyed. It is not 0.
-type StreamID uint64
-
-// Identify returns the StreamID of s. For a default stream, that is of the one that this thread means.
-func (t *Thread) Identify(s Stream) (StreamID, error) {
-	err := t.Call(cuStreamGetID, uintptr(s), t.out(0))
-	return StreamID(t.scratch[0]) + 1, err
-}
-
 // Idle reports whether all work on s has finished.
 func (t *Thread) Idle(s Stream) (bool, error) { return t.ready(cuStreamQuery, uintptr(s)) }
 
@@ -107,7 +97,7 @@ type WordOp struct {
 	_         [7]uint32 // flags of zero, and the rest of the union
 }
 
-// AwaitWord has later work wait until the word at addr has reached value.
+// AwaitWord has later work wait until the word at addr has reached value. The word may wrap around.
 func AwaitWord(addr uintptr, value uint32) WordOp {
 	return WordOp{operation: 1, addr: addr, value: value}
 }

@@ -2,12 +2,10 @@ package unpack
 
 import (
 	"slices"
-	"sync/atomic"
 	"time"
 	"unsafe"
 
 	"github.com/goccl/goccl/cuda/internal/driver"
-	"github.com/goccl/goccl/internal/device"
 )
 
 // Processes that share a GPU take turns, and one whose kernel waits keeps the GPU for all of its
@@ -18,10 +16,6 @@ import (
 // A gate at which nothing gets done is therefore opened, and the hold behind it takes over.
 
 const (
-	open = 1 // in order.gate
-
-	holdsPerBell = 256
-
 	// gatePatience is longer than the turns of a few dozen processes.
 	gatePatience = 100 * time.Millisecond
 	// openTime is how long gates open at once after a launch was stuck, since the next may be too.
@@ -29,68 +23,30 @@ const (
 )
 
 type gates struct {
-	used bool
-	// A stream can set words but not append to a ring. It sets its hold's knock and then the bell
-	// over that, so that the host has few words to watch.
-	knocks, bells []atomic.Uint32
-
-	waiting []device.Hold // have knocked, and their gates are shut
-
 	finished  uint64 // the holder's, as of since
 	since     time.Time
 	openUntil time.Time
 }
 
-// launchGated is launch with a gate in front.
-func (h *holder) launchGated(t *driver.Thread, n device.Hold, s driver.Stream) (device.Placement, error) {
-	g := &h.gates
-	err := t.QueueWordOps(s,
-		driver.WriteWord(addressOf(g.knocks[n:]), 1),
-		driver.WriteWord(addressOf(g.bells[n/holdsPerBell:]), 1),
-		driver.AwaitWord(uintptr(unsafe.Pointer(&h.orders[n].gate)), open))
-	if err != nil {
-		return device.Nowhere, err
-	}
-	return device.OnStream, h.launch(t, n, residentBlocks, s)
+func (g *gates) restartClock() { g.since = time.Time{} }
+
+// queueGate has s knock and wait. The turn before may be on another stream, and must have knocked
+// first, since they write the same word.
+func (k *StreamHold) queueGate(t *driver.Thread, s driver.Stream, turn uint32) error {
+	knock, gate := uintptr(unsafe.Pointer(&k.order.knock)), uintptr(unsafe.Pointer(&k.order.gate))
+	return t.QueueWordOps(s, driver.AwaitWord(gate, turn-1), driver.WriteWord(knock, turn), driver.AwaitWord(gate, turn))
 }
 
-// collectKnocks looks at the knocks under each bell that has rung.
-func (h *holder) collectKnocks() {
-	g := &h.gates
-	for first := 0; first < len(h.holds); first += holdsPerBell {
-		bell := &g.bells[first/holdsPerBell]
-		if bell.Load() == 0 {
-			continue
-		}
-		bell.Store(0) // before looking, so that a later knock rings it again
-		for n := first; n < min(first+holdsPerBell, len(h.holds)); n++ {
-			if g.knocks[n].Load() != 0 {
-				g.knocks[n].Store(0)
-				h.noteKnock(device.Hold(n))
-			}
-		}
+// knocks reports whether a stream has got to the gate of turn.
+func (k *StreamHold) knocks(turn uint32) bool { return !after(turn, k.order.knock.Load()) }
+
+func (k *StreamHold) openGate(turn uint32) {
+	if k.opened = turn; !k.holder.dismissed {
+		k.order.gate.Store(turn)
 	}
 }
 
-func (h *holder) noteKnock(n device.Hold) {
-	if state, g := &h.holds[n], &h.gates; !state.forgotten && !state.arrived {
-		state.knocked = true
-		g.waiting, g.since = append(g.waiting, n), time.Time{}
-		h.news.Push(n)
-	}
-}
-
-// letPass has a hold leave as soon as it arrives.
-func (h *holder) letPass(n device.Hold) {
-	h.holds[n].passed = true
-	h.orders[n].release.Store(pass)
-	h.orders[n].gate.Store(open)
-	h.gates.leave(n)
-}
-
-func (g *gates) leave(n device.Hold) {
-	g.waiting = slices.DeleteFunc(g.waiting, func(other device.Hold) bool { return other == n })
-}
+func (k *StreamHold) waitsAtGate() bool { return k.reported && after(k.next(), k.opened) }
 
 // watchGates opens them all if no work has finished for too long.
 func (h *holder) watchGates(now time.Time) {
@@ -103,16 +59,17 @@ func (h *holder) watchGates(now time.Time) {
 		g.openUntil = now.Add(openTime)
 	}
 	if stalled || now.Before(g.openUntil) {
-		for _, n := range g.waiting {
-			h.orders[n].gate.Store(open)
+		for _, k := range h.watched {
+			if k.waitsAtGate() {
+				k.openGate(k.next())
+			}
 		}
-		g.waiting = g.waiting[:0]
 	}
 }
 
 // patience returns how long the keeper's hold may stay without work.
 func (h *holder) patience() time.Duration {
-	if h.gates.used {
+	if h.gated {
 		return restTime // another process may be waiting for the GPU
 	}
 	return idleTime
@@ -120,10 +77,8 @@ func (h *holder) patience() time.Duration {
 
 // awaitPassed gives the holds that were released at their gates the time to come and go.
 func (h *holder) awaitPassed() {
-	coming := func(state hold) bool { return state.knocked && !state.arrived }
-	for start := time.Now(); time.Since(start) < gatePatience; time.Sleep(50 * time.Microsecond) {
-		if h.collect(); !slices.ContainsFunc(h.holds, coming) {
-			return
-		}
+	coming := func(k *StreamHold) bool { return k.knocks(k.latestArrival() + 1) }
+	for start := time.Now(); h.gated && slices.ContainsFunc(h.streamHolds, coming) && time.Since(start) < gatePatience; {
+		time.Sleep(50 * time.Microsecond)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,233 +14,147 @@ import (
 	"github.com/goccl/goccl/internal/device"
 )
 
-// A model follows the hold kernel, one access to shared memory at a time, so that its blocks
-// and the host can be interleaved in any order.
-type model struct {
-	*holder
-	entries map[device.Hold]uint64
-	count   uint64         // of announcements
-	moved   map[uint32]int // by ring position
-	streams [3][]*kernel   // the last is the keeper's
+// A rowModel is one Comm's calls on streams.
+type rowModel struct {
+	hold    *StreamHold
+	calls   []*kernel // that are not released
+	arrived bool      // the first of them
 }
 
-func newModel() *model {
-	h := &holder{
-		ring: ring{entries: make([]descriptor, 64), warps: 1}, holds: make([]hold, 1),
-		mailboxes: make([]mailbox, 2*residentBlocks), blocks: residentBlocks, orders: make([]order, holdNumbers), arrivals: make([]atomic.Uint64, arrivalEntries),
-		seen: arrivalEntries - 5, // so that the ring of arrivals wraps
+func (r *rowModel) release() {
+	r.hold.Release()
+	r.calls, r.arrived = r.calls[1:], false
+}
+
+func (r *rowModel) forget() {
+	r.hold.Forget()
+	*r = rowModel{}
+}
+
+// fail releases some calls before their time, and perhaps one whose launch has failed.
+func (r *rowModel) fail(rng *rand.Rand) {
+	for range rng.IntN(len(r.calls) + 1) {
+		r.release()
 	}
-	h.gates = gates{used: true, knocks: make([]atomic.Uint32, holdNumbers), bells: make([]atomic.Uint32, holdNumbers/holdsPerBell)}
-	h.keeper.launches, h.keeper.blocks = make(chan struct{}, 1), len(h.mailboxes)
-	h.stay.stride = uint32(h.keeper.blocks)
-	return &model{holder: h, entries: map[device.Hold]uint64{}, moved: map[uint32]int{}, count: h.seen}
-}
-
-type kernel struct {
-	hold                 device.Hold
-	gated, knocked, rung bool
-	all                  [2 * residentBlocks]block
-}
-
-func (m *model) blocksOf(k *kernel) []block {
-	if k.hold == m.keeper.spare {
-		return k.all[:m.keeper.blocks]
+	if len(r.calls) == 0 && rng.IntN(2) == 0 {
+		r.hold.Release()
 	}
-	return k.all[:residentBlocks]
-}
-
-func (m *model) announce(n device.Hold, rest uint64) {
-	m.arrivals[m.count%arrivalEntries].Store(rest | uint64(n)<<16 | uint64(uint16(m.count/arrivalEntries+1)))
-	m.count++
-}
-
-func (m *model) knock(n device.Hold) {
-	m.gates.knocks[n].Store(1)
-	m.gates.bells[n/holdsPerBell].Store(1)
-}
-
-type block struct {
-	entered, served, left   bool
-	readsOrder, readsStatus bool
-	turn, done, end, bell   uint32
-}
-
-func (b *block) take(bell uint32) {
-	b.end = b.done + uint32(max(int32(bell-b.done), 0))
-}
-
-func (m *model) step(k *kernel, index int) {
-	n, b, grid := k.hold, &k.all[index], uint64(len(m.blocksOf(k)))
-	box, name := &m.mailboxes[index], uint64(n)<<16|uint64(uint16(b.turn))
-	switch bell := box.doorbell.Load(); {
-	case b.left:
-	case !b.entered:
-		b.entered, b.turn = true, uint32(m.entries[n]/grid)+1
-		m.entries[n]++
-		if m.entries[n]%grid == 0 && m.orders[n].release.Load()&silent == 0 {
-			m.announce(n, uint64(b.turn)<<32)
-		}
-	case b.done != b.end:
-		had := false
-		for end := b.done + min(b.end-b.done, m.stay.stride); b.done != end; b.done++ {
-			if int(b.done%uint32(grid)) == index {
-				m.moved[b.done]++
-				had = true
-			}
-		}
-		if had {
-			box.status.Store(uint64(b.done))
-		}
-	case b.readsStatus:
-		b.readsStatus, b.served, b.done = false, true, uint32(box.status.Load())
-		b.take(b.bell)
-	case b.readsOrder:
-		release := m.orders[n].release.Load()
-		b.readsOrder, b.left = false, release&pass != 0 || int32(uint32(release)-b.turn) >= 0
-	case bell>>32 == name|leave>>32:
-		b.left = true
-	case bell>>32 == name && !b.served:
-		b.readsStatus, b.bell = true, uint32(bell)
-	case bell>>32 == name:
-		b.take(uint32(bell))
-	default:
-		b.readsOrder = true
-	}
-}
-
-// advance lets one block of one stream take a step.
-func (m *model) advance(rng *rand.Rand) {
-	select {
-	case <-m.keeper.launches:
-		m.streams[2] = append(m.streams[2], &kernel{hold: m.keeper.spare})
-	default:
-	}
-	s := &m.streams[rng.IntN(len(m.streams))]
-	if len(*s) == 0 {
-		return
-	}
-	k := (*s)[0]
-	switch {
-	case k.gated && !k.knocked:
-		k.knocked = true
-		m.gates.knocks[k.hold].Store(1)
-	case k.gated && !k.rung:
-		k.rung = true
-		m.gates.bells[k.hold/holdsPerBell].Store(1)
-	case k.gated:
-		k.gated = m.orders[k.hold].gate.Load() != open
-	default:
-		m.step(k, rng.IntN(len(m.blocksOf(k))))
-	}
-	if !slices.ContainsFunc(m.blocksOf(k), func(b block) bool { return !b.left }) {
-		*s = (*s)[1:]
-	}
+	r.forget()
 }
 
 func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 	for seed := range uint64(20) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		m := newModel()
-		h := m.holder
-		if h.gates.used = seed%2 == 1; !h.gates.used {
-			h.keeper.blocks = residentBlocks
-		}
-
-		graph := h.reserve() // which stream 1 replays
-		var queued, arrived []device.Hold
+		m := newModel(seed%2 == 1)
+		graph := m.reserve(device.InGraph).(*GraphHold)
+		graph.captured = true
+		var rows [2]rowModel
+		graphArrived, served := false, 0
 		poll := func() {
-			h.idleSince = h.idleSince.Add(-time.Duration(rng.IntN(2)) * idleTime)
+			m.idleSince = m.idleSince.Add(-time.Duration(rng.IntN(2)) * idleTime)
 			if rng.IntN(50) == 0 {
-				h.gates.since, h.gates.openUntil = time.Now().Add(-2*gatePatience), time.Time{}
+				m.gates.since, m.gates.openUntil = time.Now().Add(-2*gatePatience), time.Time{}
 			}
-			require.NoError(t, h.attend())
-			require.NoError(t, h.reap(0))
-			require.NoError(t, h.submit(0))
-			for h.news.Len() > 0 {
-				arrived = append(arrived, h.news.Pop())
+			require.NoError(t, errors.Join(m.attend(), m.reap(0), m.submit(0)))
+			for m.news.Len() > 0 {
+				arrived := &graphArrived
+				if k, ok := m.news.Pop().(*StreamHold); ok {
+					arrived = &rows[slices.IndexFunc(rows[:], func(r rowModel) bool { return r.hold == k })].arrived
+				}
+				require.False(t, *arrived, "seed %d: a turn is news twice", seed)
+				*arrived = true
 			}
 		}
-		for range 20_000 {
-			switch choice := rng.IntN(400); {
-			case choice == 0:
-				n := h.reserve()
-				queued, m.streams[0] = append(queued, n), append(m.streams[0], &kernel{hold: n, gated: h.gates.used})
-			case choice == 1 && len(m.streams[1]) < 3:
-				m.streams[1] = append(m.streams[1], &kernel{hold: graph})
-			case choice < 8 && len(arrived) > 0:
-				n := arrived[0]
-				arrived, queued = arrived[1:], slices.DeleteFunc(queued, func(other device.Hold) bool { return other == n })
-				if n == graph || choice == 7 { // as when its call is still being queued
-					h.release(n)
+		for range 60_000 {
+			r := &rows[rng.IntN(len(rows))]
+			switch choice := rng.IntN(1200); {
+			case choice < 3 && len(r.calls) < 4:
+				if r.hold == nil {
+					r.hold = m.reserveOnStreams()
 				}
-				if n != graph {
-					h.forget(n, device.OnStream)
+				r.calls = append(r.calls, m.queue(r.hold, rng.IntN(replays)))
+			case choice == 3 && len(m.streams[replays]) < 3:
+				m.replay(graph, replays, residentBlocks)
+			case choice < 30 && r.arrived:
+				served++
+				if r.release(); len(r.calls) == 0 && rng.IntN(2) == 0 {
+					r.forget()
 				}
-			case choice == 8 && len(queued) > 0 && !slices.Contains(arrived, queued[0]): // a failure
-				h.forget(queued[0], device.OnStream)
-				queued = queued[1:]
-			case choice < 16:
-				for range min(rng.IntN(12), h.room()) {
-					h.put(0, 0, 0, 0)
+			case choice < 40 && graphArrived:
+				graphArrived = false
+				graph.Release()
+			case choice == 40 && r.hold != nil && rng.IntN(3) == 0:
+				r.fail(rng)
+			case choice < 64:
+				for range min(rng.IntN(12), m.room()) {
+					m.put(0, 0, 0, 0)
 				}
-			case choice < 80:
+			case choice < 240:
 				poll()
 			default:
 				m.advance(rng)
 			}
-			for _, n := range arrived {
-				waits := func(s []*kernel) bool {
-					return len(s) > 0 && s[0].hold == n && !slices.ContainsFunc(m.blocksOf(s[0]), func(b block) bool { return b.left })
-				}
-				if !slices.ContainsFunc(m.streams[:], waits) {
-					t.Fatalf("seed %d: hold %d has left early", seed, n)
+			for _, r := range rows {
+				if slices.ContainsFunc(r.calls, (*kernel).begunToLeave) || r.arrived && !m.isAt(r.calls[0]) {
+					t.Fatalf("seed %d: a call's hold has left early, or is news before its stream is there", seed)
 				}
 			}
-			if h.finished > 0 && m.moved[uint32(h.finished-1)] == 0 {
+			if graphArrived && m.streams[replays][0].begunToLeave() {
+				t.Fatalf("seed %d: a graph's hold has left early", seed)
+			}
+			if m.finished > 0 && m.moved[uint32(m.finished-1)] == 0 {
 				t.Fatalf("seed %d: work counts as finished before it is done", seed)
 			}
 		}
+		require.Greater(t, served, 20, "seed %d: calls have stopped arriving", seed)
 
-		for _, n := range queued {
-			h.forget(n, device.OnStream)
+		for i := range rows {
+			if rows[i].hold != nil {
+				rows[i].forget()
+			}
 		}
-		h.forget(graph, device.InGraph)
-		busy := func(s []*kernel) bool { return len(s) > 0 }
-		for steps := 0; h.finished < h.added || h.active() || slices.ContainsFunc(m.streams[:], busy); steps++ {
+		graph.Forget()
+		for steps := 0; m.finished < m.added || m.active() || !m.idle(); steps++ {
 			require.Less(t, steps, 100_000, "seed %d: a stream hangs", seed)
 			m.advance(rng)
 			poll()
 		}
-		require.Len(t, m.moved, int(h.added))
+		require.Len(t, m.moved, int(m.added))
 		for position, times := range m.moved {
 			require.Equal(t, 1, times, "seed %d, position %d", seed, position)
 		}
-		require.Empty(t, h.gates.waiting)
-		h.orders[graph].dropped.Store(1)
-		h.reclaim()
-		require.Len(t, h.free, len(h.holds)-2, "every number but 0 and the keeper's is free again")
+		for _, k := range m.streamHolds {
+			require.True(t, k.reusable())
+		}
+		graph.order.dropped.Store(1)
+		m.reclaim()
+		require.Equal(t, []uint16{graph.number}, m.free)
+	}
+}
+
+// run lets the streams get as far as they can.
+func (m *model) run(t *testing.T, rng *rand.Rand) {
+	for range 5000 {
+		m.advance(rng)
+		m.collect()
+		require.NoError(t, errors.Join(m.reap(0), m.submit(0)))
 	}
 }
 
 func TestAGateOpensWhenTheKeeperIsStuck(t *testing.T) {
-	rng, m := rand.New(rand.NewPCG(1, 0)), newModel()
-	m.streams[2] = []*kernel{{gated: true, knocked: true, rung: true}} // which nobody opens
+	rng, m := rand.New(rand.NewPCG(1, 0)), newModel(true)
+	m.streams[keepers] = []*kernel{{turn: 1, wordOps: 1}} // which nobody opens
 	// work gives the next call something to do, and reports whether that gets done.
 	work := func() bool {
 		m.put(0, 0, 0, 0)
-		for range 5000 {
-			m.advance(rng)
-			m.collect()
-			require.NoError(t, errors.Join(m.reap(0), m.submit(0)))
-		}
+		m.run(t, rng)
 		return m.finished == m.added
 	}
-	call := func() device.Hold {
-		n := m.reserve()
-		m.streams[0] = append(m.streams[0], &kernel{hold: n, gated: true})
+	k := m.reserveOnStreams()
+	call := func() {
+		m.queue(k, 0)
 		require.False(t, work())
-		require.Equal(t, n, m.news.Pop())
-		return n
+		require.Same(t, k, m.news.Pop())
 	}
 	now := time.Now()
 	watch := func(later time.Duration) {
@@ -249,59 +162,96 @@ func TestAGateOpensWhenTheKeeperIsStuck(t *testing.T) {
 		m.watchGates(now)
 	}
 
-	n := call()
+	call()
 	watch(0)
 	watch(gatePatience / 2)
 	require.False(t, work())
 	watch(gatePatience)
 	require.True(t, work())
 	require.Zero(t, m.news.Len(), "the hold is no news after its knock")
-	m.forget(n, device.OnStream)
+	k.Release()
 
-	n = call()
+	call()
 	watch(0)
 	require.True(t, work(), "the next call does not wait again")
-	m.forget(n, device.OnStream)
+	k.Release()
 
 	call()
 	watch(openTime)
 	require.False(t, work(), "gates are used again later")
 }
 
-func TestEveryHoldMayKnockAndArriveWhileNobodyPolls(t *testing.T) {
-	m := newModel()
-	var all []device.Hold
-	for n := m.reserve(); n != 0; n = m.reserve() {
-		all = append(all, n)
+func TestEveryGraphMayArriveWhileNobodyPolls(t *testing.T) {
+	m := newModel(false)
+	var all, news []uint16
+	for g := m.reserve(device.InGraph); g != nil; g = m.reserve(device.InGraph) {
+		all = append(all, g.(*GraphHold).number)
 	}
+	require.Len(t, all, device.MaxHolds-1)
+	require.Nil(t, m.reserve(device.OnStreams))
 	for _, n := range all {
-		m.forget(n, device.OnStream)
-		m.knock(n)
-		m.announce(n, 1<<32)
-	}
-	m.collect()
-	require.Len(t, m.free, len(all))
-}
-
-func TestEveryKnockIsNewsOnce(t *testing.T) {
-	m := newModel()
-	var all, news []device.Hold
-	for n := m.reserve(); n != 0; n = m.reserve() {
-		all = append(all, n)
-		m.knock(n)
-		if n%100 == 0 {
-			m.collect()
-		}
+		m.announce(n, 1)
 	}
 	for m.collect(); m.news.Len() > 0; {
-		news = append(news, m.news.Pop())
+		news = append(news, m.news.Pop().(*GraphHold).number)
 	}
 	require.Equal(t, all, news)
 }
 
+func TestAStreamHoldGoesOnFromTheTurnsOfAGraphThatHadItsNumber(t *testing.T) {
+	for _, gated := range []bool{false, true} {
+		rng, m := rand.New(rand.NewPCG(1, 0)), newModel(gated)
+		g := m.reserve(device.InGraph).(*GraphHold)
+		g.captured = true
+		g.Forget()
+		for range 5 {
+			m.replay(g, replays, residentBlocks)
+		}
+		m.run(t, rng)
+		g.order.dropped.Store(1)
+		m.reclaim()
+
+		k := m.reserveOnStreams()
+		require.Equal(t, g.number, k.number)
+		call := m.queue(k, 0)
+		m.run(t, rng)
+		require.Same(t, k, m.news.Pop())
+		require.False(t, call.begunToLeave())
+		k.Release()
+		m.run(t, rng)
+		require.True(t, m.idle())
+	}
+}
+
+// Otherwise its graph would have the calls of one Comm wait for the stream of another.
+func TestAStreamHoldIsUsedAgainOnlyOnceItsStreamsHaveReachedIt(t *testing.T) {
+	rng, m := rand.New(rand.NewPCG(1, 0)), newModel(true)
+	k := m.reserveOnStreams()
+	m.queue(k, 0)
+	k.Forget()
+	require.NotSame(t, k, m.reserveOnStreams())
+	m.run(t, rng)
+	require.Same(t, k, m.reserveOnStreams())
+}
+
+func TestAfterAFailureEveryLaunchPasses(t *testing.T) {
+	for _, gated := range []bool{false, true} {
+		rng, m := rand.New(rand.NewPCG(1, 0)), newModel(gated)
+		k := m.reserveOnStreams()
+		m.queue(k, 0)
+		m.run(t, rng)
+		m.dismiss()
+		k.Release()
+		m.queue(k, 1)
+		m.queue(m.reserveOnStreams(), 0)
+		m.run(t, rng)
+		require.True(t, m.idle())
+	}
+}
+
 func TestSettleWaitsForTheKeepersWork(t *testing.T) {
-	rng, m := rand.New(rand.NewPCG(1, 0)), newModel()
-	m.reserve()
+	rng, m := rand.New(rand.NewPCG(1, 0)), newModel(false)
+	m.reserveOnStreams()
 	m.put(0, 0, 0, 0)
 	for m.submitted == 0 {
 		m.advance(rng)
@@ -336,14 +286,14 @@ func (l launcherModel) reap(driver.Context) error {
 
 func (l launcherModel) submit(driver.Context) error {
 	if l.submitted < l.added {
-		require.True(l.t, len(l.holder.present) == 0 && l.holder.own == 0, "a launch while a hold waits")
+		require.True(l.t, len(l.holder.present) == 0 && !l.holder.keeping, "a launch while a hold waits")
 		l.submitted++ // the rest has to wait, as when much is in flight
 	}
 	return nil
 }
 
 func TestNothingIsLaunchedWhileAHoldWaits(t *testing.T) {
-	rng, m := rand.New(rand.NewPCG(1, 0)), newModel()
+	rng, m := rand.New(rand.NewPCG(1, 0)), newModel(false)
 	l := &launcher{ring: ring{entries: make([]descriptor, 64), warps: 1}}
 	q := &Queue{holder: m.holder, launcher: l, workers: []worker{launcherModel{l, t, m.holder}, m.holder}}
 	poll := func() device.Ticket {
@@ -352,23 +302,24 @@ func TestNothingIsLaunchedWhileAHoldWaits(t *testing.T) {
 		require.NoError(t, err)
 		return finished
 	}
-	var n device.Hold
+	var k device.Hold
 	var last device.Ticket
 	launched := false
-	for step := 0; step < 200_000 || n != 0 || poll() < last; step++ {
+	for step := 0; step < 200_000 || k != nil || poll() < last; step++ {
 		require.Less(t, step, 1_000_000, "the work never ends")
 		switch choice := rng.IntN(200); {
 		case choice < 2 && step < 200_000:
 			for range rng.IntN(8) {
 				last = q.Move(device.Move{Len: 1, Whole: 1})
 			}
-		case choice == 2 && n == 0 && step < 200_000:
-			n, launched = q.Reserve(), false
-		case choice == 3 && n != 0 && !launched && q.Settled():
-			m.streams[0], launched = append(m.streams[0], &kernel{hold: n}), true
-		case choice == 4 && q.Arrival() != 0:
-			q.Forget(n, device.OnStream)
-			n = 0
+		case choice == 2 && k == nil && step < 200_000:
+			k, launched = q.Reserve(device.OnStreams), false
+		case choice == 3 && k != nil && !launched && q.Settled():
+			m.queue(k.(*StreamHold), 0)
+			launched = true
+		case choice == 4 && q.Arrival() != nil:
+			k.Forget()
+			k = nil
 		case choice < 30:
 			poll()
 		default:
@@ -380,7 +331,7 @@ func TestNothingIsLaunchedWhileAHoldWaits(t *testing.T) {
 }
 
 func TestAHolderWithoutMemoryCloses(t *testing.T) {
-	h := &holder{holds: make([]hold, 1), res: resources{err: driver.ErrOutOfMemory}}
+	h := &holder{res: resources{err: driver.ErrOutOfMemory}}
 	require.NoError(t, h.close(nil))
 }
 

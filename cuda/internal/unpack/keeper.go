@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/goccl/goccl/cuda/internal/driver"
-	"github.com/goccl/goccl/internal/device"
 )
 
 // watchInterval is how often a keeper asks whether the GPU has faulted, after which no hold
@@ -16,7 +15,7 @@ const watchInterval = 20 * time.Millisecond
 // long as a hold waits. It runs from the first hold until the Queue closes.
 type keeper struct {
 	stream   driver.Stream
-	spare    device.Hold   // the one that it launches
+	spare    *GraphHold    // the one that it launches, which has turns as if a graph replayed it
 	blocks   int           // of that
 	launches chan struct{} // has at most one, since the holder waits for the arrival
 	stopped  chan struct{}
@@ -44,16 +43,14 @@ func (k *keeper) watch(h *holder) {
 	}
 }
 
-func (k *keeper) launch() device.Hold {
-	k.launches <- struct{}{}
-	return k.spare
-}
+func (k *keeper) launch() { k.launches <- struct{}{} }
 
 func (k *keeper) run(h *holder) {
 	defer close(k.stopped)
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
-	launch := func(t *driver.Thread) error { return h.launch(t, k.spare, k.blocks, k.stream) }
+	arg := k.spare.argument()
+	launch := func(t *driver.Thread) error { return h.launch(t, arg, k.blocks, k.stream) }
 	check := func(t *driver.Thread) error {
 		_, err := t.Idle(k.stream)
 		return err

@@ -4,6 +4,7 @@
 package unpack
 
 import (
+	"cmp"
 	_ "embed" // for the PTX
 	"errors"
 	"sync/atomic"
@@ -27,6 +28,7 @@ type Kernels struct {
 	multiprocessors    int
 	ordersNICWrites    bool
 	needed             atomic.Bool
+	graphs             graphPool
 }
 
 // Load compiles the kernels in ctx, a context of dev.
@@ -48,6 +50,9 @@ func Load(dev driver.Device, ctx driver.Context) (*Kernels, error) {
 				return errors.Join(err, t.UnloadModule(k.module))
 			}
 		}
+		if err := k.graphs.fill(t, k.hold); err != nil {
+			return errors.Join(err, k.unload(t))
+		}
 		return nil
 	})
 	if err != nil {
@@ -61,6 +66,8 @@ func Load(dev driver.Device, ctx driver.Context) (*Kernels, error) {
 func (k *Kernels) Needed() bool { return k.needed.Load() }
 
 // Unload undoes Load, once every Queue is closed.
-func (k *Kernels) Unload() error {
-	return k.ctx.Do(func(t *driver.Thread) error { return t.UnloadModule(k.module) })
+func (k *Kernels) Unload() error { return k.ctx.Do(k.unload) }
+
+func (k *Kernels) unload(t *driver.Thread) error {
+	return cmp.Or(k.graphs.destroy(t), t.UnloadModule(k.module))
 }

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/goccl/goccl/internal/device"
-	"github.com/goccl/goccl/internal/fault"
 )
 
 // holder implements device.Holder. Unlike the rest of a queue it has a lock, which stands
@@ -14,49 +13,48 @@ import (
 type holder struct {
 	mu       sync.Mutex
 	changed  *sync.Cond
-	holds    map[device.Hold]*hold // reserved, and not forgotten
-	last     device.Hold
-	arrivals []device.Hold
-	news     []device.Hold // the arrivals that Poll has seen
-	present  int           // of those, the ones that are not released
+	reserved int     // and not forgotten
+	arrivals []*hold // that Poll has not seen
+	news     []*hold // the arrivals that it has
+	present  int     // of those, the ones that are not released
 
 	own bool // the queue's own Hold has come to do work, and stays until a Poll finds none
 }
 
+// hold implements device.Hold.
 type hold struct {
-	present   bool
-	seen      bool // by Poll
-	forgotten bool
+	q         *queue
+	placement device.Placement
 	graph     *Graph
-	launched  bool
+	launching bool
+	seen      bool // by Poll, in its present turn
+	forgotten bool
+
+	launched, entered, left, released int // turns
 }
 
-func (q *queue) Reserve() device.Hold {
+func (q *queue) Reserve(placement device.Placement) device.Hold {
 	if !q.opts.Holds {
 		panic("fakegpu: the queue was made without Holds")
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.holds == nil {
-		q.holds, q.changed = make(map[device.Hold]*hold), sync.NewCond(&q.mu)
+	if q.changed == nil {
+		q.changed = sync.NewCond(&q.mu)
 	}
-	if len(q.holds) == device.MaxHolds-1 {
-		return 0
+	if q.reserved == device.MaxHolds-1 {
+		return nil
 	}
-	q.last = q.last%device.MaxHolds + 1
-	for q.holds[q.last] != nil {
-		q.last = q.last%device.MaxHolds + 1
-	}
-	q.holds[q.last] = new(hold)
+	q.reserved++
 	q.gpu.holds.Add(1)
-	return q.last
+	return &hold{q: q, placement: placement}
 }
 
 func (q *queue) Settled() bool {
 	return !slices.ContainsFunc(q.tasks, func(t task) bool { return !t.held })
 }
 
-func (q *queue) Holding() bool { return (len(q.holds) > 0 || q.own) && q.err == nil }
+func (q *queue) Holding() bool { return (q.reserved > 0 || q.own) && q.err == nil }
 
 func (q *queue) setOwn(own bool) {
 	switch {
@@ -72,72 +70,82 @@ func (q *queue) setOwn(own bool) {
 func (q *queue) attend() (present bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, n := range q.arrivals {
-		if h := q.holds[n]; h != nil {
-			h.seen, q.news = true, append(q.news, n)
-			q.present++
-		}
+	for _, h := range q.arrivals {
+		h.seen, q.news = true, append(q.news, h)
+		q.present++
 	}
 	q.arrivals = q.arrivals[:0]
 	return q.present > 0
 }
 
-func (q *queue) Arrival() (n device.Hold) {
-	if len(q.news) > 0 {
-		n, q.news = q.news[0], q.news[1:]
+func (q *queue) Arrival() device.Hold {
+	if len(q.news) == 0 {
+		return nil
 	}
-	return n
+	h := q.news[0]
+	q.news = q.news[1:]
+	return h
 }
 
-func (q *queue) Release(n device.Hold) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if !q.holds[n].seen {
-		panic("fakegpu: a Hold was released before it had arrived")
+func (h *hold) Release() {
+	h.q.mu.Lock()
+	defer h.q.mu.Unlock()
+	if h.forgotten || h.placement == device.InGraph && !h.seen {
+		panic("fakegpu: a Hold was released that is forgotten, or in a graph and has not arrived")
 	}
-	q.release(q.holds[n])
+	h.released++
+	h.endTurn()
 }
 
-func (q *queue) release(h *hold) {
+func (h *hold) endTurn() {
+	q := h.q
 	if h.seen {
 		q.present--
 	}
-	h.present, h.seen = false, false
+	h.seen = false
+	same := func(other *hold) bool { return other == h }
+	q.arrivals, q.news = slices.DeleteFunc(q.arrivals, same), slices.DeleteFunc(q.news, same)
 	q.changed.Broadcast()
 }
 
-func (q *queue) Dropped(n device.Hold) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	g := q.holds[n].graph
-	return g != nil && g.users.Load() == 0
+func (h *hold) Dropped() bool {
+	h.q.mu.Lock()
+	defer h.q.mu.Unlock()
+	return h.graph != nil && h.graph.users.Load() == 0
 }
 
-func (q *queue) Forget(n device.Hold, placement device.Placement) {
+func (h *hold) Forget() {
+	q := h.q
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	h := q.holds[n]
-	if h.launched != (placement != device.Nowhere) || (h.graph != nil) != (placement == device.InGraph) {
-		panic("fakegpu: a Hold was forgotten with the wrong Placement")
+	if h.forgotten || h.launching {
+		panic("fakegpu: a Hold was forgotten twice, or during a launch")
 	}
 	h.forgotten = true
-	q.release(h)
-	delete(q.holds, n)
-	q.news = slices.DeleteFunc(q.news, func(other device.Hold) bool { return other == n })
+	h.endTurn()
+	q.reserved--
 	q.gpu.holds.Add(-1)
 }
 
-// stay is the kernel of a Hold.
-func (q *queue) stay(n device.Hold, h *hold) {
+// stay is the kernel of a Hold. It first waits for so many earlier turns.
+func (h *hold) stay(earlier int) {
+	q := h.q
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if h.forgotten {
-		return
-	}
-	h.present, q.arrivals = true, append(q.arrivals, n)
-	for h.present {
+	for h.left < earlier {
 		q.changed.Wait()
 	}
+	h.entered++
+	turn := h.entered
+	held := func() bool { return !h.forgotten && h.released < turn }
+	if held() {
+		q.arrivals = append(q.arrivals, h)
+	}
+	for held() {
+		q.changed.Wait()
+	}
+	h.left++
+	q.changed.Broadcast()
 }
 
 func (c *context) Capture(stream uintptr) (uint64, error) {
@@ -151,36 +159,46 @@ func (c *context) Capture(stream uintptr) (uint64, error) {
 	return 0, nil
 }
 
-func (c *context) Launch(l device.Launch) (device.Placement, device.Event, error) {
+func (c *context) Launch(l device.Launch) (device.Event, error) {
+	h := l.Hold.(*hold)
+	h.setLaunching(true)
+	defer h.setLaunching(false)
 	c.gpu.mayBlock()
 	s, err := c.stream(l.Stream)
 	if err != nil {
-		return device.Nowhere, nil, err
+		return nil, err
 	}
 	graph := s.capturing()
+	if (graph != nil) != (h.placement == device.InGraph) {
+		return nil, errors.New("fakegpu: a Hold was launched against its Placement")
+	}
 	for _, after := range l.After {
 		e := *after.(*event)
 		if e.graph != graph {
-			return device.Nowhere, nil, errors.New("fakegpu: a stream waits for an event of another capture")
+			return nil, errors.New("fakegpu: a stream waits for an event of another capture")
 		}
 		if graph == nil { // a Graph runs its work in order anyway
 			s.Enqueue(e.await)
 		}
 	}
-	q := l.Queue.(*queue)
-	q.mu.Lock()
-	h := q.holds[l.Hold]
-	if h != nil {
-		h.graph, h.launched = graph, true
+	h.q.mu.Lock()
+	earlier := h.launched
+	h.graph = graph
+	h.launched++
+	h.q.mu.Unlock()
+	s.Enqueue(func() { h.stay(earlier) })
+	c.gpu.mayBlock() // a launch can take several driver calls
+	if graph == nil {
+		return nil, nil
 	}
-	q.mu.Unlock()
-	if h == nil {
-		return device.Nowhere, nil, fault.Invalidf("fakegpu: Hold %d is not reserved", l.Hold)
+	return c.mark(s), nil
+}
+
+func (h *hold) setLaunching(launching bool) {
+	h.q.mu.Lock()
+	defer h.q.mu.Unlock()
+	if h.forgotten || h.launching == launching {
+		panic("fakegpu: a Hold was launched that is forgotten, or by two goroutines at once")
 	}
-	s.Enqueue(func() { q.stay(l.Hold, h) })
-	c.gpu.mayBlock() // recording the event is a driver call of its own
-	if graph != nil {
-		return device.InGraph, c.mark(s), nil
-	}
-	return device.OnStream, c.mark(s), nil
+	h.launching = launching
 }

@@ -89,7 +89,7 @@ func (q *queue) Folds(f device.Fold, runs []device.Run) (ticket device.Ticket) {
 
 func (q *queue) add(t task) device.Ticket {
 	t.ticket, t.delay = q.submitted+1, q.rand.IntN(maxDelay+1)
-	t.held = len(q.holds) > 0
+	t.held = q.reserved > 0
 	if q.err == nil {
 		q.open = true
 		q.tasks = append(q.tasks, t)

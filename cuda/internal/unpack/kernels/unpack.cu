@@ -100,7 +100,9 @@ constexpr u32 kLeave = 1u << 31;
 struct Order {
   // The last turn that is released. Above it: kPass, which releases all, and kSilent.
   u64 release;
-  u64 dropped, gate;  // no kernel reads these
+  u64 arrived;  // the latest turn
+  u64 dropped;  // no kernel uses this or what follows
+  u32 knock, gate;
 };
 
 // A Stay is the argument of the hold kernel. A graph freezes it, so the kernel counts its
@@ -111,7 +113,7 @@ struct Stay {
   // to serve, and a status has nothing.
   Mailbox* mailboxes;
   const Order* orders;
-  u64* arrivals;  // a ring in host memory
+  u64* arrivals;  // a ring in host memory, or null if the host watches the hold's Order
   u64* entries;   // GPU memory: the arrivals so far, and then each hold's blocks so far
   u32 hold;
   u32 stride;  // a block reports its progress after at most so many positions
@@ -127,8 +129,10 @@ INLINE void announce(const Stay& s, u32 turn) {
 INLINE u32 enter(const Stay& s) {
   const u64 before = atomicAdd(s.entries + s.hold, 1ull);
   const u32 turn = u32(before >> (__ffs(gridDim.x) - 1)) + 1;
-  const bool last = (u32(before + 1) & (gridDim.x - 1)) == 0;
-  if (last && !(load64(u64(&s.orders[s.hold].release)) & kSilent)) announce(s, turn);
+  if ((u32(before + 1) & (gridDim.x - 1)) != 0) return turn;
+  const Order* const order = s.orders + s.hold;
+  if (s.arrivals && !(load64(u64(&order->release)) & kSilent)) announce(s, turn);
+  publish(u64(&order->arrived), turn);
   return turn;
 }
 
