@@ -40,7 +40,7 @@ class Contestant:
 
     def __init__(self, name: str, env: dict[str, str], folder: str) -> None:
         self.name = name
-        command = [sys.executable, str(HERE / "rank.py"), f"{folder}/{name}", "goccl" if name == "goccl" else "NCCL"]
+        command = [sys.executable, str(HERE / "rank.py"), f"{folder}/{name}", "goccl" if name == "goccl" else "NCCL", f"{folder}/queue.so"]
         env = os.environ | env | {"NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
         self.ranks = []
         for rank in "01":
@@ -73,6 +73,7 @@ def contestants(library: Path, tunings: list[str]) -> Iterator[list[Contestant]]
     envs = {"goccl": {"LD_PRELOAD": str(library), "GOCCL_TRANSPORT": "tcpx"}}
     envs |= {name: TUNINGS[name] | {"NCCL_IB_DISABLE": "1", "NCCL_RAS_ENABLE": "0", "NCCL_RUNTIME_CONNECT": "0"} for name in tunings}
     with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", HERE / "queue.c", "-o", f"{folder}/queue.so"], check=True)
         everyone = [Contestant(name, env, folder) for name, env in envs.items()]
         try:
             for each in everyone:
@@ -89,7 +90,8 @@ def contestants(library: Path, tunings: list[str]) -> Iterator[list[Contestant]]
 def queueing(goccl: Contestant, nccl: Contestant, rounds: int) -> None:
     print("\nµs on the host to queue a call of 1 KiB: the median, and the mean in brackets\n")
     print("| Through | goccl | NCCL |\n|---|---|---|")
-    for order, title in (("queue-c", "ncclAllReduce, called by ctypes"), ("queue", "dist.all_reduce")):
+    rows = {"queue-c": "ncclAllReduce", "queue-c-alone": "ncclAllReduce, each after a wait", "queue": "dist.all_reduce"}
+    for order, title in rows.items():
         times: dict[Contestant, list[float]] = {goccl: [], nccl: []}
         for _ in range(rounds):
             for each, own in times.items():
@@ -130,7 +132,7 @@ def main() -> None:
     rounds, turn_us, finalists = (3, 30e3, 2) if args.quick else (9, 200e3, len(TUNINGS))
 
     with contestants(args.library.resolve(), args.tunings) as everyone:
-        queueing(everyone[0], everyone[1], rounds // 3)
+        queueing(everyone[0], everyone[1], rounds)
         print("\nµs for a float32 all_reduce and the wait for it: the median of the rounds, and their range\n")
         print("| Bytes | goccl | NCCL at its best | Its settings | Speed-up |\n|---|---|---|---|---|")
         for nbytes in args.sizes:

@@ -18,7 +18,8 @@ import (
 // turns on the GPU. It reports the time that one takes, and the host's median time to queue one.
 //
 // Threads that launch at once wait for each other in the driver, which ranks in processes of their
-// own do not. So queueing is also timed after the other rank has queued its calls.
+// own do not. So queueing is also timed after the other rank has queued its calls. The first call of
+// such a row finds its stream idle.
 func BenchmarkStream(b *testing.B) {
 	const inARow = 32
 	for _, transport := range transports {
@@ -31,7 +32,7 @@ func BenchmarkStream(b *testing.B) {
 					return ranks[r.Rank()].settle(ranks[r.Rank()].queue(ctx))
 				}
 				j.all(b, together) // which gets the memory
-				var contended, alone []time.Duration
+				var contended, alone, firsts []time.Duration
 				for b.Loop() {
 					j.all(b, together)
 					contended = append(contended, ranks[0].times...)
@@ -40,9 +41,10 @@ func BenchmarkStream(b *testing.B) {
 				for range b.N {
 					first, second := ranks[1].queue(b.Context()), ranks[0].queue(b.Context())
 					require.NoError(b, errors.Join(ranks[1].settle(first), ranks[0].settle(second)))
-					alone = append(alone, ranks[0].times...)
+					alone, firsts = append(alone, ranks[0].times...), append(firsts, ranks[0].times[0])
 				}
 				b.ReportMetric(medianMicroseconds(alone), "µs-to-queue")
+				b.ReportMetric(medianMicroseconds(firsts), "µs-to-queue-first")
 				b.ReportMetric(medianMicroseconds(contended), "µs-to-queue-at-once")
 			})
 		}
