@@ -2,6 +2,7 @@
 // picks the checks: "calls", "waiting", or "short" for compute-sanitizer.
 #include <dlfcn.h>
 
+#include <thread>
 #include <vector>
 
 #include "pattern.cuh"
@@ -150,6 +151,18 @@ void growStack() {
 	fill(out, 1, {}, stream);
 }
 
+// The driver gets room for several at a time, so only some of them wait for the running kernels.
+void instantiateGraphs() {
+	cudaGraph_t graph;
+	cudaGraphExec_t replay;
+	auto streams = newStreams(1);
+	MUST(cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeGlobal));
+	fill(out, 1, {}, streams[0]);
+	MUST(cudaStreamEndCapture(streams[0], &graph));
+	for (int i = 0; i < 40; i++) MUST(cudaGraphInstantiate(&replay, graph, 0));
+	destroy(streams);
+}
+
 void waitingChecks() {
 	static std::vector<char> pageable(1 << 20);
 	// The first four free nothing, since that would wait for the kernel and hide what they do alone.
@@ -176,6 +189,7 @@ void waitingChecks() {
 	whileWaiting("module_load", loadModule);
 	whileWaiting("lazy_launch", launchUnusedKernel);
 	whileWaiting("stack_growth", growStack);
+	whileWaiting("graph_instantiation", instantiateGraphs);
 	whileWaiting("cudaDeviceSynchronize", [] { MUST(cudaDeviceSynchronize()); });
 	whileWaiting("pageable_copies", []() -> Action {
 		void* p;
@@ -302,6 +316,46 @@ void onStreams(int n, int communicators) {
 	destroy(streams);
 }
 
+// besideCapture makes a communicator's first calls while the strictest kind of capture is under way on another stream.
+void besideCapture() {
+	Comm comm = newComm();
+	auto streams = newStreams(1);
+	cudaGraph_t graph;
+	MUST(cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeGlobal));
+	for (int i = 0; i < 3; i++) allReduce(comm, stream);
+	MUST(cudaStreamEndCapture(streams[0], &graph));
+	size_t nodes;
+	MUST(cudaGraphGetNodes(graph, nullptr, &nodes));
+	expect(nodes == 0, "a call went into another stream's graph");
+	MUST(cudaGraphDestroy(graph));
+	settle();
+	MUST(ncclCommDestroy(comm));
+	destroy(streams);
+}
+
+// acrossDefaultStreams has each call gather what the one before has written. Only the communicator
+// ties their streams together, and one belongs to a thread that has ended.
+void acrossDefaultStreams() {
+	Data data;
+	fill(in, small, data.of(rank), stream);
+	settle();
+	int device;
+	MUST(cudaGetDevice(&device));
+	auto gather = [](size_t slot, cudaStream_t s) {
+		MUST(ncclAllGather(out + 2 * slot * small, out + 2 * (slot + 1) * small, small, float32, world, s));
+	};
+	withLatePeer("queueing", mayBlock, [&] {
+		MUST(ncclAllReduce(in, out, small, float32, opSum, world, cudaStreamLegacy));
+		gather(0, stream);
+		std::thread([&] {
+			MUST(cudaSetDevice(device));
+			gather(1, cudaStreamPerThread);
+		}).join();
+		gather(2, stream);
+		verify(out + 7 * small, small, data.sum(), stream);
+	});
+}
+
 void oppositeOrders() {
 	Comm comms[] = {world, newComm()};
 	auto streams = newStreams(2);
@@ -368,6 +422,8 @@ void callChecks(bool brief) {
 		withLatePeer("legacy", mustReturn, [] { allReduce(world, cudaStreamLegacy); });
 		withLatePeer("per thread", mustReturn, [] { allReduce(world, cudaStreamPerThread); });
 	});
+	check("across_default_streams", acrossDefaultStreams);
+	check("beside_a_capture", besideCapture);
 	check("pinned_buffer", [] {
 		float* pinned;
 		MUST(cudaHostAlloc(&pinned, small * sizeof *pinned, cudaHostAllocDefault));
