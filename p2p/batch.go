@@ -239,8 +239,8 @@ func (b *batch) step() {
 	b.review()
 }
 
-// review lets the stream go on once no run is left. That does not wait for the end of the
-// queueing, whose last driver call may be behind a cudaFree that waits for the Hold.
+// review lets the stream go on once no run is left, nor an earlier batch of a row. That does not wait for the
+// end of the queueing, whose last driver call may be behind a cudaFree that waits for the Hold.
 func (b *batch) review() {
 	switch {
 	case b.open > 0:

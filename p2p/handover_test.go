@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/goccl/goccl/internal/call"
+	"github.com/goccl/goccl/internal/device"
 	"github.com/goccl/goccl/internal/engine"
 	"github.com/goccl/goccl/internal/span"
 	"github.com/goccl/goccl/internal/testkit/fakegpu"
@@ -35,8 +38,12 @@ func newQueuer(t *testing.T) queuer {
 }
 
 func (q queuer) queue(ctx context.Context, number int) (engine.Future, error) {
+	return q.queueOn(ctx, q.stream, number)
+}
+
+func (q queuer) queueOn(ctx context.Context, stream *fakegpu.Stream, number int) (engine.Future, error) {
 	x := engine.Exchange{Kind: call.Send, Send: engine.Message{Buf: span.Opaque(q.numbers.Slice(number, number+1)).View()}}
-	return q.Enqueue(ctx, q.stream.Handle(), []engine.Queued{{Exchange: x}}, true)
+	return q.Enqueue(ctx, stream.Handle(), []engine.Queued{{Exchange: x}}, true)
 }
 
 // queueLocked queues the numbers up to 5. For the last three it holds the engine's lock, and then calls also.
@@ -122,6 +129,67 @@ func TestCallsThatRaceWithTheirEnginesEndAllEnd(t *testing.T) {
 		q.stream.Run()
 		q.requireNoHolds(t)
 	}
+}
+
+func TestARowOnTwoStreamsThatFailsAtAnyPointDeliversNothingWrong(t *testing.T) {
+	const calls = 100
+	cause := errors.New("on purpose")
+	for seed := range uint64(24) {
+		random, q := rand.New(rand.NewPCG(seed, 1)), newQueuer(t)
+		ctx, cancel := context.WithCancel(t.Context())
+		fail := func() { q.Control(func(c engine.ChannelControl) { c.Fail(cause) }) }
+		mishap := []func(){cancel, fail, func() { q.gpu.Break(cause) }, q.Close}[seed%4]
+
+		streams := []*fakegpu.Stream{q.stream, q.gpu.NewStream()}
+		var over atomic.Bool
+		var running, failing sync.WaitGroup
+		for _, s := range streams {
+			running.Go(func() {
+				for ; !over.Load(); time.Sleep(20 * time.Microsecond) {
+					s.Run()
+				}
+				s.Run()
+			})
+		}
+		got, failAt := make([]byte, calls), random.IntN(calls)
+		var sends, receives []engine.Future
+		for i := range calls {
+			if i == failAt {
+				failing.Go(mishap)
+			}
+			receives = append(receives, recv(t.Context(), q, got[i:i+1], 0, 0))
+			if f, err := q.queueOn(ctx, streams[random.IntN(2)], i%8); err == nil {
+				sends = append(sends, f)
+			}
+		}
+		failing.Wait()
+		for _, f := range sends {
+			_, _ = wait(t, f) // either result is right
+		}
+		fail() // which ends the receives that no send is coming for
+		for i, f := range receives {
+			if _, err := wait(t, f); err == nil {
+				require.EqualValues(t, i%8, got[i], "seed %d", seed)
+			}
+		}
+		over.Store(true)
+		running.Wait()
+		q.requireNoHolds(t)
+		cancel()
+	}
+}
+
+func TestARowHasABound(t *testing.T) {
+	q := newQueuer(t)
+	for range device.MaxHolds - 1 {
+		_, err := q.queue(context.Background(), 0)
+		require.NoError(t, err)
+	}
+	_, err := q.queue(t.Context(), 0)
+	require.ErrorContains(t, err, "32766 calls of this rank are on streams or in graphs")
+	q.Close()
+	q.stream.Run()
+	q.requireNoHolds(t)
 }
 
 // pausing is a context that holds up the call which first asks for its Done. A handover does

@@ -56,7 +56,7 @@ func (s *streams) chainOf(capture uint64) *chain {
 	return s.graphs[capture]
 }
 
-// maxBatches bounds those of an engine. Each that is captured takes a Hold, and the GPU needs one itself.
+// maxBatches bounds those of an engine. Captured ones run out of Holds a little sooner, since rows keep some.
 const maxBatches = device.MaxHolds - 1
 
 // Enqueue implements engine.Channel.
@@ -241,8 +241,8 @@ func (b *batch) provide(ctx context.Context, scratchBytes int) (err error) {
 	return err
 }
 
-// launch puts b's Hold on the stream. It needs no engine's lock, since b and its chain do not
-// end before its queueing does.
+// launch puts b's Hold on the stream. It needs no engine's lock, since b does not end before
+// its queueing does, and keeps its row or its chain open.
 func (b *batch) launch(gpu *stage.Stager, stream uintptr, after []device.Event) error {
 	c := b.graph
 	if c != nil && c.last != nil {

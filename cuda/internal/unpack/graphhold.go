@@ -69,11 +69,12 @@ func (h *holder) collectAnnouncements() {
 			return
 		}
 		h.seen++
-		g := h.announcers[uint16(arrival>>16)]
-		if g.forgotten {
+		// One that lay behind a gap in the ring may be of a hold whose number has been recycled.
+		g, turn := h.announcers[uint16(arrival>>16)], uint32(arrival>>32)
+		if g == nil || g.forgotten || !after(turn, g.turn) {
 			continue
 		}
-		g.arrive(uint32(arrival >> 32))
+		g.arrive(turn)
 		if g != h.keeper.spare {
 			h.news.Push(g)
 		}
@@ -82,18 +83,14 @@ func (h *holder) collectAnnouncements() {
 
 // reclaim frees the numbers of forgotten holds whose graphs are gone.
 func (h *holder) reclaim() {
-	var dropped []*GraphHold
+	h.collectAnnouncements() // or the numbers could have two each in the ring
 	h.retired = slices.DeleteFunc(h.retired, func(g *GraphHold) bool {
 		gone := g.Dropped()
 		if gone {
-			dropped = append(dropped, g)
+			h.recycle(g)
 		}
 		return gone
 	})
-	h.collectAnnouncements() // their last among them
-	for _, g := range dropped {
-		h.recycle(g)
-	}
 }
 
 func (h *holder) recycle(g *GraphHold) {

@@ -39,6 +39,9 @@ type hold struct {
 	release uint64 // goes into its order, once it has done its work
 }
 
+// after compares turns, which wrap around.
+func after(turn, other uint32) bool { return int32(turn-other) > 0 }
+
 // take returns a hold with a number that no kernel will use again.
 func (h *holder) take() (k hold, ok bool) {
 	if len(h.free) == 0 && len(h.announcers) == holdNumbers {

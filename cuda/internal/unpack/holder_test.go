@@ -17,8 +17,9 @@ import (
 // A rowModel is one Comm's calls on streams.
 type rowModel struct {
 	hold    *StreamHold
-	calls   []*kernel // that are not released
+	calls   []*kernel // that are launched and not released
 	arrived bool      // the first of them
+	failed  bool      // so calls are released before their time
 }
 
 func (r *rowModel) release() {
@@ -31,13 +32,13 @@ func (r *rowModel) forget() {
 	*r = rowModel{}
 }
 
-// fail releases some calls before their time, and perhaps one whose launch has failed.
-func (r *rowModel) fail(rng *rand.Rand) {
-	for range rng.IntN(len(r.calls) + 1) {
-		r.release()
-	}
+// endFailed may first release a call that is still being queued, whose launch then works or fails.
+func (r *rowModel) endFailed(m *model, rng *rand.Rand) {
 	if len(r.calls) == 0 && rng.IntN(2) == 0 {
 		r.hold.Release()
+		if rng.IntN(2) == 0 {
+			m.queue(r.hold, rng.IntN(replays))
+		}
 	}
 	r.forget()
 }
@@ -68,13 +69,19 @@ func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 		for range 60_000 {
 			r := &rows[rng.IntN(len(rows))]
 			switch choice := rng.IntN(1200); {
-			case choice < 3 && len(r.calls) < 4:
+			case choice < 3 && len(r.calls) < 4 && !r.failed:
 				if r.hold == nil {
 					r.hold = m.reserveOnStreams()
 				}
 				r.calls = append(r.calls, m.queue(r.hold, rng.IntN(replays)))
 			case choice == 3 && len(m.streams[replays]) < 3:
 				m.replay(graph, replays, residentBlocks)
+			case choice < 30 && r.failed:
+				if len(r.calls) > 0 && rng.IntN(8) > 0 {
+					r.release()
+				} else {
+					r.endFailed(m, rng)
+				}
 			case choice < 30 && r.arrived:
 				served++
 				if r.release(); len(r.calls) == 0 && rng.IntN(2) == 0 {
@@ -84,7 +91,7 @@ func TestHoldsDoAllWorkOnceAndLeaveOnlyWhenReleased(t *testing.T) {
 				graphArrived = false
 				graph.Release()
 			case choice == 40 && r.hold != nil && rng.IntN(3) == 0:
-				r.fail(rng)
+				r.failed = true
 			case choice < 64:
 				for range min(rng.IntN(12), m.room()) {
 					m.put(0, 0, 0, 0)
@@ -190,7 +197,7 @@ func TestEveryGraphMayArriveWhileNobodyPolls(t *testing.T) {
 	require.Len(t, all, device.MaxHolds-1)
 	require.Nil(t, m.reserve(device.OnStreams))
 	for _, n := range all {
-		m.announce(n, 1)
+		m.announce(n, m.announcers[n].turn+1)
 	}
 	for m.collect(); m.news.Len() > 0; {
 		news = append(news, m.news.Pop().(*GraphHold).number)
@@ -220,6 +227,29 @@ func TestAStreamHoldGoesOnFromTheTurnsOfAGraphThatHadItsNumber(t *testing.T) {
 		k.Release()
 		m.run(t, rng)
 		require.True(t, m.idle())
+	}
+}
+
+func TestALateAnnouncementIsNotOfTheNextHoldWithItsNumber(t *testing.T) {
+	for _, placement := range []device.Placement{device.InGraph, device.OnStreams} {
+		m := newModel(false)
+		slow, gone := m.reserve(device.InGraph).(*GraphHold), m.reserve(device.InGraph).(*GraphHold)
+		gap := m.count
+		m.count++
+		m.announce(gone.number, gone.turn+1)
+		gone.order.arrived.Store(uint64(gone.turn + 1))
+		gone.captured = true
+		gone.Forget()
+		gone.order.dropped.Store(1)
+		m.reclaim()
+		m.reserve(placement)
+		require.Empty(t, m.free)
+
+		m.count = gap
+		m.announce(slow.number, slow.turn+1)
+		m.collect()
+		require.Same(t, slow, m.news.Pop())
+		require.Zero(t, m.news.Len())
 	}
 }
 

@@ -19,13 +19,11 @@ type StreamHold struct {
 
 	// These are for the goroutine that launches it.
 	launched uint32 // the last turn
+	before   uint32 // the last turn from before it was reserved
 	graph    *driver.KernelGraph
-	behind   driver.Event // the last launch, if no graph was left for it
+	behind   driver.Event // the last launch, while it has no graph
 	_        cpu.Gap
 }
-
-// after compares turns, which wrap around.
-func after(turn, other uint32) bool { return int32(turn-other) > 0 }
 
 // next returns the earliest turn that is not released.
 func (k *StreamHold) next() uint32 { return uint32(k.release) + 1 }
@@ -42,12 +40,12 @@ func (h *holder) newStreamHold() *StreamHold {
 		h.streamHolds = append(h.streamHolds, &StreamHold{hold: fresh, opened: fresh.turn, launched: fresh.turn})
 	}
 	k := h.streamHolds[i]
-	k.reserved = true
+	k.reserved, k.before = true, k.launched
 	h.watched = append(h.watched, k)
 	return k
 }
 
-// reusable reports whether a launch would have nothing to wait for, and no kernel is still to come.
+// reusable reports whether all its kernels have come and been let go.
 func (k *StreamHold) reusable() bool {
 	return !k.reserved && k.latestArrival() == k.launched && k.holder.server != &k.hold
 }
@@ -56,7 +54,8 @@ func (k *StreamHold) latestArrival() uint32 { return uint32(k.order.arrived.Load
 
 // Launch puts k's next turn on s. The Thread need not be exempt from other threads' captures.
 func (k *StreamHold) Launch(t *driver.Thread, s driver.Stream) error {
-	if k.graph == nil && k.behind == 0 {
+	first := k.launched == k.before
+	if first && k.graph == nil {
 		if err := k.holder.kernels.ctx.Do(k.equip); err != nil {
 			return err
 		}
@@ -75,8 +74,10 @@ func (k *StreamHold) Launch(t *driver.Thread, s driver.Stream) error {
 		k.launched = turn
 		return nil
 	}
-	if err := t.Await(s, k.behind); err != nil {
-		return err
+	if !first { // otherwise the event may lie behind another Comm's work
+		if err := t.Await(s, k.behind); err != nil {
+			return err
+		}
 	}
 	if err := k.holder.launch(t, k.argument(), residentBlocks, s); err != nil {
 		return err
@@ -97,7 +98,9 @@ func (k *StreamHold) equip(t *driver.Thread) (err error) {
 	pool := &k.holder.kernels.graphs
 	graph := pool.take()
 	if graph == nil {
-		k.behind, err = t.NewEvent()
+		if k.behind == 0 {
+			k.behind, err = t.NewEvent()
+		}
 		return err
 	}
 	if err := t.SetArgument(graph, unsafe.Pointer(k.argument())); err != nil {

@@ -91,7 +91,7 @@ extern "C" __global__ __launch_bounds__(kResidentWarps* kWarp) void resident(con
   }
 }
 
-// These match the constants in holder.go.
+// These match the constants in hold.go.
 constexpr u32 kArrivals = 1 << 15;
 constexpr u64 kPass = 1ull << 32, kSilent = 1ull << 33;
 constexpr u32 kLeave = 1u << 31;
