@@ -18,13 +18,15 @@ import (
 // They take their places in the channel's order when they are queued. A captured batch
 // gets new runs at each arrival of its Hold, and lasts as long as its graph.
 type batch struct {
-	// The caller uses these during its launch, so they lie away from those that progress writes.
-	hold     device.Hold
-	graph    *chain // nil unless it is captured
+	// Progress may take b in while its caller launches. So what each writes lies at one end.
 	queueing atomic.Int32
-	done     chan struct{} // for engine.Future; nil if nobody waits
 	unwatch  func() bool
+	done     chan struct{} // for engine.Future; nil if nobody waits
+	err      error
+	status   engine.Status
 
+	hold   device.Hold
+	graph  *chain // nil unless it is captured
 	ch     *channel
 	kind   call.Kind // for errors
 	calls  []engine.Queued
@@ -43,10 +45,7 @@ type batch struct {
 	scratch        span.Span
 	takers, served int
 
-	// For engine.Future, which a captured batch resolves once it is queued.
-	over   bool
-	err    error
-	status engine.Status
+	over bool // its Future is resolved, as that of a captured batch is once it is queued
 }
 
 // How far the queueing of a batch is.
@@ -162,13 +161,12 @@ func (b *batch) passScratch(r *run) {
 	}
 }
 
-// last makes b an engine.Future, which the end of ctx cancels. That comes before the end of its queueing.
-func (b *batch) last(ctx context.Context) {
-	e := b.ch.e
-	b.done = make(chan struct{})
+// watch has the end of ctx cancel b. It needs no lock, since b's queueing is not over.
+func (b *batch) watch(ctx context.Context) {
 	if ctx.Done() == nil || b.captured() {
 		return
 	}
+	e := b.ch.e
 	b.unwatch = context.AfterFunc(ctx, func() {
 		e.mu.Lock()
 		defer e.unlock()

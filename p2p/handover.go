@@ -1,7 +1,6 @@
 package p2p
 
 import (
-	"context"
 	"slices"
 	"sync/atomic"
 
@@ -84,26 +83,20 @@ func (h *handover) provides(calls []engine.Queued) bool {
 	return true
 }
 
-// handOver makes a batch without the engine's lock. It returns nil if it cannot.
-func (ch *channel) handOver(ctx context.Context, calls []engine.Queued, lasting bool) *batch {
-	h := &ch.streams.handover
-	if h.latest.Load() == nil || ctx.Err() != nil || !h.provides(calls) {
-		return nil
+// give hands b over, without the engine's lock, and reports whether it could.
+func (h *handover) give(b *batch) bool {
+	if !h.provides(b.calls) {
+		return false
 	}
-	b := &batch{ch: ch, kind: kindOf(calls), calls: calls, hold: h.hold, scratch: h.scratch}
-	for {
-		top := h.latest.Load()
-		if top == nil || top.count == maxHanded {
-			return nil
-		}
+	b.hold, b.scratch = h.hold, h.scratch
+	// The stack is mostly empty, and looking first would cost another cache miss.
+	for top := nothingHanded; top != nil && top.count < maxHanded; top = h.latest.Load() {
 		if b.handed = (handing{b, top, top.count + 1}); h.latest.CompareAndSwap(top, &b.handed) {
-			break
+			return true
 		}
 	}
-	if lasting {
-		b.last(ctx)
-	}
-	return b
+	b.hold, b.scratch = nil, span.Span{}
+	return false
 }
 
 // take empties the stack and returns its top, or nil. It may also shut the handover.

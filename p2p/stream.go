@@ -68,20 +68,24 @@ func (ch *channel) Enqueue(ctx context.Context, stream uintptr, calls []engine.Q
 	a, unfit := e.admitQueued(stream, calls)
 	defer a.release()
 
-	var b *batch
-	var err error
-	if unfit == nil && a.capture == 0 {
-		b = ch.handOver(ctx, calls, lasting)
+	b := &batch{ch: ch, kind: kindOf(calls), calls: calls}
+	if lasting {
+		b.done = make(chan struct{})
 	}
-	if b == nil {
+	var err error
+	if unfit != nil || a.capture != 0 || ctx.Err() != nil || !ch.streams.handover.give(b) {
 		e.mu.Lock()
-		if b, err = ch.newBatch(ctx, calls, &a, unfit); err == nil {
-			err = b.prepare(ctx, lasting)
+		refusal := b.accept(ctx, a.capture, unfit)
+		if refusal == nil {
+			err = b.prepare(ctx)
 		}
 		e.unlock()
+		if refusal != nil {
+			return nil, refusal
+		}
 	}
-	if b == nil {
-		return nil, err
+	if lasting {
+		b.watch(ctx)
 	}
 
 	if err == nil {
@@ -158,28 +162,26 @@ func (e *localEngine) checkBuffer(v *span.View) (*stage.Stager, error) {
 	return gpu, gpu.CheckBuffer(v)
 }
 
-// newBatch enters a batch. If it refuses the calls, that fails the channel only for a collective.
-func (ch *channel) newBatch(ctx context.Context, calls []engine.Queued, a *admitted, unfit error) (*batch, error) {
-	e := ch.e
-	kind := kindOf(calls)
-	if err := ch.obstacle(ctx, kind); err != nil {
-		return nil, err
+// accept reserves and enters. If it refuses the calls, that fails the channel only for a collective.
+func (b *batch) accept(ctx context.Context, capture uint64, unfit error) error {
+	ch, e := b.ch, b.ch.e
+	if err := ch.obstacle(ctx, b.kind); err != nil {
+		return err
 	}
-	b := &batch{ch: ch, kind: kind, calls: calls}
 	if unfit == nil {
 		unfit = e.gpu.Err()
 	}
-	if unfit == nil && (e.batches >= maxBatches || !b.reserve(a.capture)) {
+	if unfit == nil && (e.batches >= maxBatches || !b.reserve(capture)) {
 		unfit = fault.Invalidf("%d calls of this rank are on streams or in graphs, which is the limit", e.batches)
 	}
 	if unfit != nil {
-		if firstCollective(calls) >= 0 {
-			ch.failCall(kind, unfit)
+		if firstCollective(b.calls) >= 0 {
+			ch.failCall(b.kind, unfit)
 		}
-		return nil, unfit
+		return unfit
 	}
 	b.enter()
-	return b, nil
+	return nil
 }
 
 // reserve gives b its Hold and its chain, unless all Holds are taken.
@@ -203,12 +205,9 @@ func firstCollective(calls []engine.Queued) int {
 func kindOf(calls []engine.Queued) call.Kind { return calls[max(firstCollective(calls), 0)].Kind() }
 
 // prepare begins a new batch, and gets all that it needs.
-func (b *batch) prepare(ctx context.Context, lasting bool) error {
+func (b *batch) prepare(ctx context.Context) error {
 	scratchBytes := b.begin()
 	err := b.provide(ctx, scratchBytes)
-	if lasting {
-		b.last(ctx)
-	}
 	if err == nil && !b.captured() && !b.ch.e.nearLimit() {
 		b.ch.streams.handover.open(b, scratchBytes)
 	}

@@ -67,9 +67,10 @@ func (s *Span) RunOverlaps(t *Span) bool {
 // A View is a Span with an element type and, on a GPU, its owner.
 type View struct {
 	Span
-	Type   elem.Type
-	GPU    device.GPU // nil for host memory
-	Stream uintptr    // with a GPU: whose queued work comes first, or device.NoStream; see also Streams
+	Type    elem.Type
+	Checked bool       // it was made for one call, from memory that the driver has just vouched for
+	GPU     device.GPU // nil for host memory
+	Stream  uintptr    // with a GPU: whose queued work comes first, or device.NoStream; see also Streams
 }
 
 // Count returns the number of elements.
@@ -90,7 +91,7 @@ func (o Opaque) View() View { return o.view }
 func (o *Opaque) Read(v *View) {
 	from := &o.view
 	v.Host, v.Addr, v.Len, v.List = from.Host, from.Addr, from.Len, from.List
-	v.Type, v.GPU, v.Stream = from.Type, from.GPU, from.Stream
+	v.Type, v.Checked, v.GPU, v.Stream = from.Type, from.Checked, from.GPU, from.Stream
 }
 
 // Streams yields the streams whose queued work comes before any use of a View on a GPU.

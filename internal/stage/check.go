@@ -16,10 +16,13 @@ type allocation struct{ start, end uintptr }
 // CheckBuffer reports why v is not live memory of the GPU. It is safe from any goroutine.
 // For a list it asks the driver about each allocation, and not about each of its pages.
 func (s *Stager) CheckBuffer(v *span.View) error {
-	if v.List == nil {
-		return s.Check(v.Addr, v.Len)
+	switch {
+	case v.List != nil:
+		return s.checkList(v.Span)
+	case v.Checked:
+		return nil
 	}
-	return s.checkList(v.Span)
+	return s.Check(v.Addr, v.Len)
 }
 
 func (s *Stager) checkList(list span.Span) error {

@@ -127,3 +127,25 @@ func TestALongListIsOneLaunchUnlessACopyEngineCouldTakeItsParts(t *testing.T) {
 		}
 	}
 }
+
+func TestTheDriverIsNotAskedAgainAboutACheckedBuffer(t *testing.T) {
+	gpu := fakegpu.New()
+	defer gpu.Close()
+	s, err := stage.New(gpu, stage.Options{NUMA: -1})
+	require.NoError(t, err)
+	defer s.Close()
+	counted := &countingContext{Context: s.Context}
+	s.Context = counted
+	b, err := gpu.Alloc(mem.U8, 8)
+	require.NoError(t, err)
+
+	for _, checked := range []bool{false, true} {
+		made := span.Opaque(b).View()
+		made.Checked = checked
+		hidden := span.Hide(made)
+		var v span.View
+		hidden.Read(&v) // as a call does
+		require.NoError(t, s.CheckBuffer(&v))
+		assert.Equal(t, 1, counted.checks)
+	}
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/goccl/goccl/comm"
 	"github.com/goccl/goccl/internal/fault"
+	"github.com/goccl/goccl/internal/span"
 	"github.com/goccl/goccl/mem"
 )
 
@@ -69,15 +70,16 @@ type step struct {
 	staging  staging
 }
 
-func (l *Library) check(call *Call) (s step, err error) {
+// check makes s the step for a call.
+func (l *Library) check(s *step, call *Call) (err error) {
 	s.Call = *call
 	if s.comm, err = l.Comm(call.Comm); err == nil {
 		err = s.check()
 	}
 	if err != nil {
-		return step{}, fmt.Errorf("%v: %w", call.Kind, err)
+		return fmt.Errorf("%v: %w", call.Kind, err)
 	}
-	return s, nil
+	return nil
 }
 
 func (s *step) check() error {
@@ -103,15 +105,23 @@ func (s *step) check() error {
 		s.dtype, count = mem.U8, count*s.dtype.Size()
 	}
 	sends, recvs := s.shares(rank, size)
-	if s.src, err = s.comm.gpu.Wrap(s.Send, s.dtype, sends*count); err != nil {
+	if s.src, err = s.wrap(s.Send, sends*count); err != nil {
 		return fmt.Errorf("sendbuff: %w", err)
 	}
 	if s.Recv == s.Send && recvs == sends {
 		s.dst = s.src // which spares the driver's check
-	} else if s.dst, err = s.comm.gpu.Wrap(s.Recv, s.dtype, recvs*count); err != nil {
+	} else if s.dst, err = s.wrap(s.Recv, recvs*count); err != nil {
 		return fmt.Errorf("recvbuff: %w", err)
 	}
 	return s.chooseStaging()
+}
+
+// wrap asks the driver about a buffer. The engine need not ask again, which would add a tenth to the call.
+func (s *step) wrap(addr uintptr, count int) (mem.Buffer, error) {
+	b, err := s.comm.gpu.Wrap(addr, s.dtype, count)
+	v := span.Opaque(b).View()
+	v.Checked = true
+	return mem.Buffer(span.Hide(v)), err
 }
 
 // shares returns how many times Count each of this rank's buffers holds.
@@ -176,7 +186,7 @@ func (s *step) stage(stream, addr uintptr) (err error) {
 		err = gpu.Copy(stream, addr, s.Send, bytesIn(s.src))
 	}
 	if err == nil {
-		s.src, err = gpu.Wrap(addr, s.dtype, s.src.Len())
+		s.src, err = s.wrap(addr, s.src.Len())
 	}
 	return err
 }

@@ -14,12 +14,12 @@ import (
 func (l *Library) Queue(calls []Call) error {
 	steps := slices.Grow(make([]step, 0, 1), len(calls)) // a lone call stays off the heap
 	for i := range calls {
-		s, err := l.check(&calls[i])
-		if err != nil {
+		steps = append(steps, step{})
+		if err := l.check(&steps[len(steps)-1], &calls[i]); err != nil {
 			return err
 		}
-		if s.Count > 0 { // in NCCL an empty call has no counterpart on other ranks
-			steps = append(steps, s)
+		if calls[i].Count == 0 { // in NCCL an empty call has no counterpart on other ranks
+			steps = steps[:len(steps)-1]
 		}
 	}
 	// Communicators may share a stream, on which each holds up the next. So all ranks take them in one order.
