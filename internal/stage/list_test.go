@@ -29,17 +29,23 @@ func (c *countingContext) Check(addr uintptr, nbytes int) error {
 	return c.Context.Check(addr, nbytes)
 }
 
-func TestAListIsCheckedOnceForEachAllocation(t *testing.T) {
-	const size, pages = 1000, 100
+func newCounted(t *testing.T) (*fakegpu.GPU, *stage.Stager, *countingContext) {
 	gpu := fakegpu.New()
-	defer gpu.Close()
+	t.Cleanup(func() { _ = gpu.Close() })
 	s, err := stage.New(gpu, stage.Options{NUMA: -1})
 	require.NoError(t, err)
-	defer s.Close()
+	t.Cleanup(func() { _ = s.Close() })
 	counted := &countingContext{Context: s.Context}
 	s.Context = counted
+	return gpu, s, counted
+}
+
+func TestAListIsCheckedOnceForEachAllocation(t *testing.T) {
+	const size, pages = 1000, 100
+	gpu, s, counted := newCounted(t)
 
 	var layers [3]mem.Buffer
+	var err error
 	for i := range layers {
 		layers[i], err = gpu.Alloc(mem.U8, size)
 		require.NoError(t, err)
@@ -129,13 +135,7 @@ func TestALongListIsOneLaunchUnlessACopyEngineCouldTakeItsParts(t *testing.T) {
 }
 
 func TestTheDriverIsNotAskedAgainAboutACheckedBuffer(t *testing.T) {
-	gpu := fakegpu.New()
-	defer gpu.Close()
-	s, err := stage.New(gpu, stage.Options{NUMA: -1})
-	require.NoError(t, err)
-	defer s.Close()
-	counted := &countingContext{Context: s.Context}
-	s.Context = counted
+	gpu, s, counted := newCounted(t)
 	b, err := gpu.Alloc(mem.U8, 8)
 	require.NoError(t, err)
 
