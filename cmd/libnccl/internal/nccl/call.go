@@ -70,16 +70,15 @@ type step struct {
 	staging  staging
 }
 
-// check makes s the step for a call.
-func (l *Library) check(s *step, call *Call) (err error) {
+func (l *Library) check(call *Call) (s step, err error) {
 	s.Call = *call
 	if s.comm, err = l.Comm(call.Comm); err == nil {
 		err = s.check()
 	}
 	if err != nil {
-		return fmt.Errorf("%v: %w", call.Kind, err)
+		return step{}, fmt.Errorf("%v: %w", call.Kind, err)
 	}
-	return nil
+	return s, nil
 }
 
 func (s *step) check() error {

@@ -14,12 +14,12 @@ import (
 func (l *Library) Queue(calls []Call) error {
 	steps := slices.Grow(make([]step, 0, 1), len(calls)) // a lone call stays off the heap
 	for i := range calls {
-		steps = append(steps, step{})
-		if err := l.check(&steps[len(steps)-1], &calls[i]); err != nil {
+		s, err := l.check(&calls[i])
+		if err != nil {
 			return err
 		}
-		if calls[i].Count == 0 { // in NCCL an empty call has no counterpart on other ranks
-			steps = steps[:len(steps)-1]
+		if s.Count > 0 { // in NCCL an empty call has no counterpart on other ranks
+			steps = append(steps, s)
 		}
 	}
 	// Communicators may share a stream, on which each holds up the next. So all ranks take them in one order.
