@@ -35,7 +35,7 @@ type Options struct {
 	NUMA        int // the node for pinned memory, or -1 for any
 }
 
-// A Stager implements link.GPU. Only its Context, Identity, Outbox, Place and the methods
+// A Stager implements link.GPU. Only its Context, Identity, Outbox, CheckBuffer and the methods
 // for patterns are safe for concurrent use.
 type Stager struct {
 	device.Context
