@@ -90,7 +90,8 @@ type localEngine struct {
 
 	gpu      *stage.Stager
 	gpuWaits fifo.Queue[gpuWait]
-	stalled  fifo.List[request] // wait for a stream, a slot or scratch memory
+	landed   fifo.Queue[*landing] // in their slots, until the GPU has room for them
+	stalled  fifo.List[request]   // wait for a stream, a slot or scratch memory
 	batches  int
 	rows     []*channel // whose row is open
 	captured map[device.Hold]*batch

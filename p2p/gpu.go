@@ -42,10 +42,13 @@ func (e *localEngine) stall(r *request) {
 }
 
 func (e *localEngine) gpuBusy() bool {
-	return e.gpu != nil && (e.gpu.Pending() || e.stalled.Len() > 0 || e.gpuWaits.Len() > 0)
+	return e.gpu != nil && (e.gpu.Pending() || e.stalled.Len() > 0 || e.gpuWaits.Len() > 0 || e.landed.Len() > 0)
 }
 
 func (e *localEngine) pollGPU() bool {
+	if e.landed.Len() > 0 {
+		e.finishLanded()
+	}
 	moved, err := e.gpu.Poll()
 	if err != nil {
 		e.failGPU(err)

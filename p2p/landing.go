@@ -118,6 +118,24 @@ func (l *landing) Done(nbytes int) {
 
 // gpuDone implements gpuWaiter: all of the chunk is in its target or its slot.
 func (l *landing) gpuDone() {
+	if e := l.peer.e; l.request != nil && l.staging.Active() && l.target.Buf.OnGPU() && e.gpu.TakesTurns() {
+		e.landed.Push(l)
+	} else {
+		l.finish()
+	}
+}
+
+// finishLanded gives the GPU as many of the waiting chunks as it should have now.
+func (e *localEngine) finishLanded() {
+	for room := e.gpu.InboundRoom(); room > 0 && e.landed.Len() > 0; {
+		l := e.landed.Pop()
+		room -= l.arrived
+		l.finish()
+	}
+}
+
+// finish empties the slot, if the chunk is in one, and counts the chunk.
+func (l *landing) finish() {
 	e, r, nbytes := l.peer.e, l.request, l.arrived
 	if r != nil && l.staging.Active() {
 		r.ticket = max(r.ticket, l.staging.Finish(&l.target, nbytes))

@@ -78,11 +78,18 @@ func (in *Incoming) Finish(t *Target, nbytes int) (ticket device.Ticket) {
 		t.Store(0, in.slot.Host[:nbytes])
 		return 0
 	}
+	s, like := in.stager, device.Move{}
+	if s.TakesTurns() {
+		like.Whole = OutSlot // so that it is cut like the copies out, whose warps it waits for
+	}
 	in.stageUpTo(nbytes)
 	for _, part := range in.staged {
 		if to := min(part.to, nbytes); to > part.from {
-			ticket = in.stager.Unpack(t, part.from, span.Span{Addr: in.slot.Addr + uintptr(part.from), Len: to - part.from})
+			ticket = s.unpack(t, part.from, span.Span{Addr: in.slot.Addr + uintptr(part.from), Len: to - part.from}, like)
 		}
+	}
+	if s.TakesTurns() {
+		s.noteCrossing(ticket, nbytes)
 	}
 	return ticket
 }

@@ -11,10 +11,6 @@ import (
 // delay the GPU's receives and fall out of the cache.
 const rampPieces, maxCopying, maxPinnedPieces = 8, 6, 24
 
-// firstPieces is how many are copied in a turn on a shared GPU while no link has anything to carry.
-// More would share the PCIe link with them, and keep the sockets idle for longer.
-const firstPieces = 2
-
 // An Outgoing is the front of a GPU buffer, in the place from which a link takes it.
 type Outgoing struct {
 	// Data is empty if there is no room yet.
@@ -27,21 +23,18 @@ type Outgoing struct {
 // HasRoom reports whether a link should get another piece by path, when it holds so
 // many and the GPU is copying so many for all links.
 func (s *Stager) HasRoom(path link.GPUPath, held, copying int) bool {
-	if path != link.ViaPinned {
+	switch {
+	case path != link.ViaPinned:
 		return path != link.Undecided
+	case held >= maxPinnedPieces:
+		return false
+	case !s.TakesTurns():
+		return copying < maxCopying
+	case s.out.lent == copying && s.in.lent == 0:
+		return copying < firstPieces
 	}
-	most := maxPinnedPieces
-	if !s.copiesInTurns() {
-		most = maxCopying
-	} else if s.out.lent == copying && s.in.lent == 0 {
-		most = firstPieces
-	}
-	return held < maxPinnedPieces && copying < most
+	return s.crossings.bytes < maxAhead && copying < maxPinnedPieces
 }
-
-// copiesInTurns reports whether copies to the host wait for this process's turn on the GPU.
-// Those of Holds do, which have no copy engine. Each turn should then find all that is due.
-func (s *Stager) copiesInTurns() bool { return s.shared && s.queue.Holding() }
 
 // Spare returns how many more pieces, of all links together, can go by path.
 func (s *Stager) Spare(path link.GPUPath) int {
@@ -59,7 +52,7 @@ func (s *Stager) Send(data span.Span, path link.GPUPath, held int) Outgoing {
 	if path == link.ViaPinned {
 		pool, limit = &s.out, InSlot
 		// Gathering costs a launch for each piece. Small pieces can then be too slow ever to reach rampPieces.
-		if held >= rampPieces || held > 0 && isPaged(data) || s.copiesInTurns() {
+		if held >= rampPieces || held > 0 && isPaged(data) || s.TakesTurns() {
 			limit = OutSlot // the link has work, so latency no longer matters
 		}
 	}
@@ -75,6 +68,10 @@ func (s *Stager) Send(data span.Span, path link.GPUPath, held int) Outgoing {
 	out.Copied = s.Copy(out.Data, data)
 	if slot.Host != nil {
 		out.Data = span.Of(slot.Host[:data.Len])
+		if s.TakesTurns() {
+			s.noteCrossing(out.Copied, data.Len)
+			s.crossings.outbound += data.Len
+		}
 	}
 	return out
 }

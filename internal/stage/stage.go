@@ -48,17 +48,18 @@ type Stager struct {
 	// gpuOut is GPU memory for sends that bypass the host.
 	gpuOut pool
 
-	runs     []device.Run // for moveRuns or foldRuns
-	newest   device.Ticket
-	done     device.Ticket
-	err      error
-	reserved bool  // a Hold, since the last Poll
-	trouble  error // that spares the queue: see Poll
-	releases fifo.Queue[release]
-	numa     int
-	shared   bool // other processes take turns on the GPU
-	offloads offloads
-	patterns patterns
+	runs      []device.Run // for moveRuns or foldRuns
+	newest    device.Ticket
+	done      device.Ticket
+	err       error
+	reserved  bool  // a Hold, since the last Poll
+	trouble   error // that spares the queue: see Poll
+	releases  fifo.Queue[release]
+	numa      int
+	shared    bool // other processes take turns on the GPU
+	crossings crossings
+	offloads  offloads
+	patterns  patterns
 
 	memory struct {
 		sync.Mutex
@@ -144,7 +145,7 @@ func (s *Stager) Err() error { return s.err }
 // done. Otherwise memory could not be had or a stream has failed, and the GPU goes on.
 func (s *Stager) Poll() (bool, error) {
 	collected := s.offloads.open > 0 && s.offloads.collect() || s.reserved
-	s.reserved = false
+	s.reserved, s.crossings.outbound = false, 0
 	if trouble := s.trouble; trouble != nil || !s.Busy() && !s.queue.Holding() {
 		s.trouble = nil
 		return collected, trouble
@@ -157,6 +158,7 @@ func (s *Stager) Poll() (bool, error) {
 		return collected, nil
 	}
 	s.done = done
+	s.crossings.retire(done)
 	for s.releases.Len() > 0 && s.Done(s.releases.At(0).after) {
 		s.releases.Pop().run()
 	}

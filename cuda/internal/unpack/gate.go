@@ -20,6 +20,9 @@ const (
 	gatePatience = 100 * time.Millisecond
 	// openTime is how long gates open at once after a launch was stuck, since the next may be too.
 	openTime = 20 * gatePatience
+	// turnPatience is how long the keeper's hold stays without work while other processes may be waiting.
+	// It is enough for a step that follows from the last. With more, chunks that trickle in would keep it there.
+	turnPatience = 5 * time.Microsecond
 )
 
 type gates struct {
@@ -70,7 +73,7 @@ func (h *holder) watchGates(now time.Time) {
 // patience returns how long the keeper's hold may stay without work.
 func (h *holder) patience() time.Duration {
 	if h.gated {
-		return restTime // another process may be waiting for the GPU
+		return turnPatience
 	}
 	return idleTime
 }
