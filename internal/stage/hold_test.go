@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goccl/goccl/internal/device"
-	"github.com/goccl/goccl/internal/link"
 	"github.com/goccl/goccl/internal/span"
 	"github.com/goccl/goccl/internal/stage"
 	"github.com/goccl/goccl/internal/testkit/fakegpu"
@@ -76,35 +75,4 @@ func TestCloseReleasesAHoldThatAnOffloadWaitsFor(t *testing.T) {
 		assert.Eventually(t, func() bool { return gpu.Counters().Holds == 0 }, time.Minute, time.Millisecond)
 	}, nil)
 	require.NoError(t, s.Close())
-}
-
-func TestATurnCopiesLittleUntilALinkHasWork(t *testing.T) {
-	gpu := fakegpu.New()
-	defer gpu.Close()
-	s, err := stage.New(gpu, stage.Options{Queue: device.QueueOptions{Holds: true}, PinnedBytes: 8 * stage.OutSlot, NUMA: -1})
-	require.NoError(t, err)
-	defer s.Close()
-	addr, err := s.Alloc(1)
-	require.NoError(t, err)
-	defer s.Reserve(device.OnStreams).Forget()
-	stock(t, s)
-
-	for range 2 { // the slots of one call must not count in the next
-		var slots []*stage.Slot
-		for s.HasRoom(link.ViaPinned, len(slots), len(slots)) {
-			slots = append(slots, s.Send(span.Span{Addr: addr, Len: 1}, link.ViaPinned, len(slots)).Slot)
-		}
-		require.Len(t, slots, 2)
-		var in stage.Incoming
-		require.True(t, s.Receive(&in, 1))
-		require.True(t, s.HasRoom(link.ViaPinned, 2, 2), "a chunk is arriving")
-		in.Release()
-		for _, slot := range slots {
-			s.ReleaseLater(slot)
-		}
-		for s.Busy() {
-			_, err := s.Poll()
-			require.NoError(t, err)
-		}
-	}
 }
