@@ -78,10 +78,13 @@ func goString(p unsafe.Pointer) string {
 	return string(unsafe.Slice((*byte)(p), n))
 }
 
+// arguments has room for those of any Function.
+type arguments [14]uintptr
+
 // A Thread is a goroutine's turn at calling the driver. It lives on the heap,
 // where Go does not move it, and holds all that the driver gets pointers to.
 type Thread struct {
-	args    [14]uintptr
+	args    arguments
 	scratch [16]uintptr
 	wordOps [3]WordOp
 	node    kernelNode
@@ -183,7 +186,7 @@ func (f *Function) wrap(c Code) error {
 }
 
 func (t *Thread) status(f *Function, args ...uintptr) Code {
-	return Code(invoke(f.addr, t.args[:copy(t.args[:], args)]))
+	return Code(invoke(f.addr, &t.args, copy(t.args[:], args)))
 }
 
 // ready calls a query whose answer may be "not yet".
@@ -199,7 +202,7 @@ func (t *Thread) ready(f *Function, handle uintptr) (bool, error) {
 func (t *Thread) get(f *Function, args ...uintptr) (uintptr, error) {
 	t.args[0] = t.out(0)
 	n := 1 + copy(t.args[1:], args)
-	err := f.wrap(Code(invoke(f.addr, t.args[:n])))
+	err := f.wrap(Code(invoke(f.addr, &t.args, n)))
 	return t.scratch[0], err
 }
 

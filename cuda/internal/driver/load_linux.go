@@ -28,8 +28,3 @@ func bind(find func(name string) (uintptr, error)) (err error) {
 	setFlag, errSetFlag = find("time")
 	return nil
 }
-
-func invoke(fn uintptr, args []uintptr) uintptr {
-	status, _, _ := purego.SyscallN(fn, args...)
-	return status
-}

@@ -6,4 +6,4 @@ import "errors"
 
 func resolve() error { return errors.New("no NVIDIA driver: CUDA needs Linux on amd64 or arm64") }
 
-func invoke(uintptr, []uintptr) uintptr { return uintptr(errNotInitialized) }
+func invoke(uintptr, *arguments, int) uintptr { return uintptr(errNotInitialized) }
