@@ -88,14 +88,15 @@ type localEngine struct {
 	services  int           // the calls among the pending ones that peers have asked for
 	nextWatch time.Duration // see watchForAsks
 
-	gpu      *stage.Stager
-	gpuWaits fifo.Queue[gpuWait]
-	landed   fifo.Queue[*landing] // in their slots, until the GPU has room for them
-	stalled  fifo.List[request]   // wait for a stream, a slot or scratch memory
-	batches  int
-	rows     []*channel // whose row is open
-	captured map[device.Hold]*batch
-	copying  int // pieces on their way to a slot
+	gpu        *stage.Stager
+	gpuWaits   fifo.Queue[gpuWait]
+	landed     fifo.Queue[*landing] // in their slots, until the GPU has room for them
+	stalled    fifo.List[request]   // wait for a stream, a slot or scratch memory
+	batches    int
+	rows       []*channel // whose row is open
+	nextTakeIn time.Duration
+	captured   map[device.Hold]*batch
+	copying    int // pieces on their way to a slot
 
 	sharing    fifo.List[sharing] // the channels with collectives for their arenas
 	arenaBytes int

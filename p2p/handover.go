@@ -3,6 +3,7 @@ package p2p
 import (
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/goccl/goccl/internal/call"
 	"github.com/goccl/goccl/internal/cpu"
@@ -15,13 +16,16 @@ import (
 // and for as long as it takes to read a socket. So a program that adds to a row does without it,
 // and hands its batches over.
 //
-// The engine takes those in when it next polls, and in any case before it looks at a later call.
+// The engine takes those in as it polls, and in any case before it looks at a later call.
 
 const (
 	// maxHanded is how many calls can be queued during one round of progress.
 	maxHanded = 64
 	// maxNeeds bounds the shapes of collectives whose scratch memory is remembered.
 	maxNeeds = 1024
+	// takeInPeriod is how often batches are taken in behind one that is still pending. Taking each
+	// at once would pull its cache lines away from the caller, who has yet to finish with them.
+	takeInPeriod = 50 * time.Microsecond
 )
 
 // A handover is one channel's. While it is open, so is the row.
@@ -122,6 +126,15 @@ func (e *localEngine) nearLimit() bool { return e.batches > maxBatches/2 }
 func (e *localEngine) takeIn() {
 	for i := len(e.rows) - 1; i >= 0; i = min(i, len(e.rows)) - 1 { // some may end meanwhile
 		e.rows[i].takeIn()
+	}
+}
+
+// takeInDue is takeIn for the rows that have nothing else to do, and now and then for all.
+func (e *localEngine) takeInDue() {
+	now, idle := e.now(), func(ch *channel) bool { return ch.streams.row.batches.Len() == 0 }
+	if now >= e.nextTakeIn || slices.ContainsFunc(e.rows, idle) {
+		e.nextTakeIn = now + takeInPeriod
+		e.takeIn()
 	}
 }
 

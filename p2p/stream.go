@@ -284,7 +284,7 @@ func (ch *channel) failStreams() {
 
 // pollHolds starts the batches whose Holds have arrived, and reports whether there were any.
 func (e *localEngine) pollHolds() (moved bool) {
-	e.takeIn() // after the Poll, so that each arrival finds its batch
+	e.takeInDue() // after the Poll, so that each arrival finds its batch
 	for hold := e.gpu.Arrival(); hold != nil; hold = e.gpu.Arrival() {
 		e.batchAt(hold).arrive()
 		moved = true

@@ -10,6 +10,7 @@ import "C"
 import (
 	"errors"
 	"runtime/cgo"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -35,7 +36,7 @@ func report(err error, why *C.char) C.int {
 
 //export gocclQueue
 func gocclQueue(first *C.struct_goccl_call, count C.int, why *C.char) C.int {
-	calls := make([]nccl.Call, count)
+	calls := slices.Grow(make([]nccl.Call, 0, 1), int(count))[:count] // a lone call stays off the heap
 	for i, c := range unsafe.Slice(first, count) {
 		calls[i] = nccl.Call{
 			Kind: nccl.Kind(c.kind), Comm: nccl.Handle(c.comm), Stream: uintptr(c.stream),
