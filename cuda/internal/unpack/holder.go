@@ -65,7 +65,7 @@ func newHolder(t *driver.Thread, k *Kernels, gated bool) *holder {
 	if gated {
 		// A turn can find a millisecond of work. The sockets should get the first of it before the last is done.
 		h.stay.stride = uint32(h.keeper.blocks * residentWarps)
-		h.ring.warps = max(h.ring.warps, int(h.stay.stride)/2) // each stride can then have both directions
+		h.warps = max(h.warps, int(h.stay.stride)/2) // each stride can then have both directions
 	}
 	return h
 }
