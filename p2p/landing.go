@@ -41,8 +41,8 @@ func (p *peer) Land(transfer uint64, offset, nbytes int, form link.Form) (link.L
 	l := e.landings.Get()
 	if r != nil && (form == link.AsFragments || form == link.AsBytes && r.Buf.OnGPU()) && !e.gpu.Receive(&l.staging, nbytes) {
 		e.landings.Put(l)
-		// If other peers hold all slots, this one's answers may be stuck behind its chunk.
-		p.heard = p.heard || len(p.landings) == 0
+		// If no slot is waiting for this peer's bytes, its answers may be stuck behind its chunk.
+		p.heard = p.heard || !slices.ContainsFunc(p.landings, func(l *landing) bool { return !l.done })
 		return nil, nil
 	}
 	l.request, l.peer, l.index, l.done = r, p, len(p.landings), false

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -19,24 +20,26 @@ import (
 	"github.com/goccl/goccl/mem"
 )
 
-// A backlog is a message that has arrived whole for a GPU whose turn does not come.
+// slotBytes is the staging memory for what arrives. Not all of that is given to a shared GPU at once.
+const slotBytes = 20 << 20
+
+// A backlog is a message for a GPU whose turn does not come.
 type backlog struct {
 	receiver, sender side
 	gpu              *fakegpu.GPU
 	buf              mem.Buffer
 	data             []byte
-	recv             engine.Future
+	recv, send       engine.Future
 	letRun           func()
 }
 
-func newBacklog(t *testing.T) backlog {
-	const nbytes = 20 << 20
+func startBacklog(t *testing.T, nbytes int, transport func(*engine.Config)) backlog {
 	b := backlog{gpu: fakegpu.New(), data: make([]byte, nbytes)}
 	t.Cleanup(func() { require.NoError(t, b.gpu.Close()) })
 	sides := connect(t, 2, func(cfg *engine.Config) {
-		cfg.Sockets = true
+		transport(cfg)
 		cfg.Stage = func(device.Identity) stage.Options {
-			return stage.Options{Queue: device.QueueOptions{Holds: true}, PinnedBytes: 2 * nbytes, NUMA: -1}
+			return stage.Options{Queue: device.QueueOptions{Holds: true}, PinnedBytes: 2 * slotBytes, NUMA: -1}
 		}
 	})
 	b.receiver, b.sender = sides[0], sides[1]
@@ -56,8 +59,14 @@ func newBacklog(t *testing.T) backlog {
 		waiting.stream.Run()
 	})
 
-	b.recv = b.receive(t.Context())
-	succeeds(t, send(t.Context(), b.sender, b.data, 0, 0))
+	b.recv, b.send = b.receive(t.Context()), send(t.Context(), b.sender, b.data, 0, 0)
+	return b
+}
+
+// newBacklog returns one that has arrived whole.
+func newBacklog(t *testing.T) backlog {
+	b := startBacklog(t, slotBytes, func(cfg *engine.Config) { cfg.Sockets = true })
+	succeeds(t, b.send)
 	return b
 }
 
@@ -100,4 +109,22 @@ func TestAFaultOfTheGPUFailsAMessageWhoseChunksWait(t *testing.T) {
 	b, cause := newBacklog(t), errors.New("on purpose")
 	b.gpu.Break(cause)
 	fails(t, b.recv, cause)
+}
+
+// Its answers to pings may be stuck behind the chunk that gets no slot.
+func TestAPeerIsNotSilentWhileItsChunksWait(t *testing.T) {
+	eachTransport(t, func(t *testing.T, transport func(*engine.Config)) {
+		b := startBacklog(t, slotBytes+4<<20, transport)
+		heard := func() (yes bool) {
+			b.receiver.engine.Do(func(c engine.Control) { yes = c.Heard(1) })
+			return yes
+		}
+		require.Eventually(t, func() bool { return b.gpu.Counters().Pending > 0 }, patience, time.Millisecond)
+		for range 100 { // which outlasts the chunks that do get one
+			require.Eventually(t, heard, patience, time.Millisecond)
+			time.Sleep(2 * time.Millisecond)
+		}
+		b.letRun()
+		b.requireDelivered(t, b.recv)
+	})
 }
