@@ -123,14 +123,6 @@ func (c *Crew) SetAside(cores int) {
 // Working reports whether any worker is awake.
 func (c *Crew) Working() bool { return c != nil && c.awake.Load() > 0 }
 
-// NeedsHelp reports whether the caller should join in on so many jobs. Nobody polls meanwhile, so
-// the workers must be far behind. A caller that has set a core aside feeds a GPU too, which would
-// lose more than a large Crew gains. It takes turns with SetAside.
-func (c *Crew) NeedsHelp(jobs int) bool {
-	const large = 4
-	return jobs > 2*c.Present() && (c.aside == 0 || c.awake.Load() < large)
-}
-
 // Present counts the workers that are looking for work or doing it.
 func (c *Crew) Present() int { return int(c.present.Load()) }
 

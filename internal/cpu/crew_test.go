@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -73,22 +72,5 @@ func TestACrewLeavesCoresThatAreSetAside(t *testing.T) {
 		c.SetAside(aside)
 		c.Summon(100)
 		require.EqualValues(t, 3-aside, c.awake.Load())
-	}
-}
-
-func TestACallerThatFeedsAGPUHelpsOnlyASmallCrew(t *testing.T) {
-	const jobs = 16
-	for _, test := range []struct {
-		workers, aside int
-		helps          bool
-	}{{4, 0, true}, {4, 1, true}, {5, 1, false}, {8, 0, false}} {
-		c, m := StartCrew(test.workers, nil), &meeting{adjourned: make(chan struct{})}
-		c.Add(m)
-		c.SetAside(test.aside)
-		c.Summon(jobs)
-		assert.Eventually(t, func() bool { return c.Present() == test.workers-test.aside }, time.Minute, time.Millisecond)
-		assert.Equal(t, test.helps, c.NeedsHelp(jobs), "%+v", test)
-		close(m.adjourned)
-		c.Stop()
 	}
 }
