@@ -115,8 +115,7 @@ func (m *model) fit(b *builder, workers int) {
 	if !m.GPUs && m.hosts <= 2 && b.Widest == 0 {
 		b.Window = max(b.Window, min(4*workers/b.Blocks, budget/(b.Segment*b.Slots+1), mostWindow))
 	}
-	// A GPU that processes share does a step of each slice in one turn, and a turn should move a lot.
-	if m.GPUs && m.isLoopback() && b.maxSlots == 0 && b.Window > 1 {
-		b.Window = min(2*b.Window, mostWindow)
+	if m.GPUs && m.isLoopback() && b.Slots == 0 {
+		b.TurnWindow = min(2*b.Window, mostWindow)
 	}
 }

@@ -71,7 +71,7 @@ func TestRanksCutTheSameSegmentsWithinTheScratchBound(t *testing.T) {
 			p := NewPlanner(m.Facts, engine.Seat{Rank: rank, Workers: 4 * rank})
 			s := p.Schedule(&engine.Call{Sig: call.Signature{Kind: kind}, Bytes: nbytes})
 			require.Zero(t, s.Segment%engine.BlockAlign)
-			require.LessOrEqual(t, s.Window*s.Slots*min(s.Segment, nbytes/s.Blocks), bound)
+			require.LessOrEqual(t, max(s.Window, s.TurnWindow)*s.Slots*min(s.Segment, nbytes/s.Blocks), bound)
 			cuts[cut{p.Algorithm(kind, nbytes), s.Segment}] = true
 		}
 		require.Len(t, cuts, 1)

@@ -177,7 +177,7 @@ func (e *localEngine) growScratch(nbytes int) *growth {
 // launch starts the first passes. A collective gets their memory only now, since thousands may wait on a stream.
 func (r *run) launch() {
 	if !r.tagged {
-		r.size(min(r.slices, r.schedule.Window))
+		r.size(min(r.slices, r.window()))
 	}
 	for i := range r.passes {
 		r.refill(i)
@@ -187,6 +187,14 @@ func (r *run) launch() {
 		r.setup = request{run: r, step: -1}
 		r.setup.finish()
 	}
+}
+
+// window returns the most slices in flight at once.
+func (r *run) window() int {
+	if r.gpu != nil && r.gpu.TakesTurns() {
+		return cmp.Or(r.schedule.TurnWindow, r.schedule.Window)
+	}
+	return r.schedule.Window
 }
 
 // refill starts, in the place of a pass that is over, the next slice that has work in it.

@@ -36,6 +36,9 @@ type Schedule struct {
 	Segment int
 	// Window is the most slices in flight at once.
 	Window int
+	// TurnWindow, if not zero, takes its place on a GPU on which processes take turns. Each turn
+	// does one step of each slice, and should move a lot. It needs no Scratch slots.
+	TurnWindow int
 	// Widest, if not zero, is the most blocks that one step covers. Such a Schedule is whole:
 	// it is only for calls of one slice, and its Scratch slots lie as close as blocks do.
 	Widest int
