@@ -46,6 +46,7 @@ func (e *localEngine) gpuBusy() bool {
 }
 
 func (e *localEngine) pollGPU() bool {
+	e.crew.SetUrgent(e.gpu.TakesTurns()) // a turn has little work queued ahead
 	if e.landed.Len() > 0 {
 		e.finishLanded()
 	}

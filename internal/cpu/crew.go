@@ -19,6 +19,7 @@ const roundsPerTour = 16
 type Crew struct {
 	size    int
 	aside   int // of those, the workers that are not to be woken
+	urgent  bool
 	bell    chan struct{}
 	workers sync.WaitGroup
 	// A worker is awake from when it is summoned, and present once it has a core.
@@ -122,6 +123,21 @@ func (c *Crew) SetAside(cores int) {
 
 // Working reports whether any worker is awake.
 func (c *Crew) Working() bool { return c != nil && c.awake.Load() > 0 }
+
+// SetUrgent says whether the caller has other work that cannot wait for as long as a job takes. Its
+// callers take turns with those of NeedsHelp.
+func (c *Crew) SetUrgent(urgent bool) {
+	if c != nil && c.urgent != urgent {
+		c.urgent = urgent
+	}
+}
+
+// NeedsHelp reports whether the caller should join in on so many jobs. Nobody polls meanwhile, so
+// the workers must be far behind. Urgent work would lose more than a large Crew gains.
+func (c *Crew) NeedsHelp(jobs int) bool {
+	const large = 4
+	return jobs > 2*c.Present() && (!c.urgent || c.awake.Load() < large)
+}
 
 // Present counts the workers that are looking for work or doing it.
 func (c *Crew) Present() int { return int(c.present.Load()) }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -72,5 +73,22 @@ func TestACrewLeavesCoresThatAreSetAside(t *testing.T) {
 		c.SetAside(aside)
 		c.Summon(100)
 		require.EqualValues(t, 3-aside, c.awake.Load())
+	}
+}
+
+func TestACallerWithUrgentWorkHelpsOnlyASmallCrew(t *testing.T) {
+	const jobs = 16
+	for _, test := range []struct {
+		workers       int
+		urgent, helps bool
+	}{{4, false, true}, {3, true, true}, {4, true, false}, {8, false, false}} {
+		c, m := StartCrew(test.workers, nil), &meeting{adjourned: make(chan struct{})}
+		c.Add(m)
+		c.SetUrgent(test.urgent)
+		c.Summon(jobs)
+		assert.Eventually(t, func() bool { return c.Present() == test.workers }, time.Minute, time.Millisecond)
+		assert.Equal(t, test.helps, c.NeedsHelp(jobs), "%+v", test)
+		close(m.adjourned)
+		c.Stop()
 	}
 }

@@ -256,9 +256,8 @@ func (l *peerLink) pollLanes(s link.Sink) (moved bool, err error) {
 		if ln == nil || ln.dead {
 			continue
 		}
-		// While the caller copies, nobody grants or acknowledges. So it joins only a crew that is
-		// far behind, and for one lane at a time.
-		if !crew.Working() || busy > 2*crew.Present() && !helped {
+		// While the caller copies, nobody grants or acknowledges. So it helps with one lane at a time.
+		if !crew.Working() || !helped && crew.NeedsHelp(busy) {
 			sent := ln.pumpOut()
 			if ln.pumpIn(l.net.scratch()) || sent {
 				moved, l.assigned, helped = true, true, true
