@@ -10,7 +10,7 @@ import (
 // Processes that share a GPU take turns on it, and a turn can find tens of megabytes waiting to cross
 // the PCIe link. The GPU takes its work in order. In the order in which it fell due, most of it would
 // use one direction of the link at a time, and sends would wait behind all that has arrived. So
-// little is queued ahead, and the two directions are added by turns.
+// little is queued ahead, and the two directions are added alternately.
 
 const (
 	// maxAhead is about how many bytes are queued to cross the link. They last 200 µs or more.
