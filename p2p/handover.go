@@ -19,7 +19,7 @@ import (
 // The engine takes those in as it polls, and in any case before it looks at a later call.
 
 const (
-	// maxHanded is how many calls can be queued during one round of progress.
+	// maxHanded is how many calls can be queued before the engine takes them in.
 	maxHanded = 64
 	// maxNeeds bounds the shapes of collectives whose scratch memory is remembered.
 	maxNeeds = 1024

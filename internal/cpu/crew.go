@@ -18,8 +18,8 @@ const roundsPerTour = 16
 // Crew has no workers.
 type Crew struct {
 	size    int
-	aside   int // of those, the workers that are not to be woken
-	urgent  bool
+	aside   int  // of those, the workers that are not to be woken
+	urgent  bool // see SetUrgent
 	bell    chan struct{}
 	workers sync.WaitGroup
 	// A worker is awake from when it is summoned, and present once it has a core.

@@ -17,7 +17,8 @@ import "C"
 
 import "unsafe"
 
-// invoke goes through cgo where a build has it. That takes half of purego's time, and queueing a call takes five.
+// invoke goes through cgo where a build has it. That costs half of what purego does, and queueing
+// a call on a stream enters the driver five times.
 func invoke(fn uintptr, args *arguments, _ int) uintptr {
 	words := (*C.word)(unsafe.Pointer((*[14]uintptr)(args))) // which compiles only while the lengths agree
 	return uintptr(C.invoke(C.word(fn), words))

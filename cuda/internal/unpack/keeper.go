@@ -23,9 +23,9 @@ type keeper struct {
 	failure  atomic.Pointer[error]
 }
 
-// keeperBlocks returns the size of a keeper's hold, a power of two. In its process's turn on a
-// shared GPU it should use both directions of the PCIe link, which takes more multiprocessors than
-// one does. It must still fit beside the holds that wait.
+// keeperBlocks returns the size of a keeper's hold, a power of two. On a shared GPU it does all the
+// work in its process's turn. A few blocks fill the PCIe link, but copies within the GPU gain from
+// more. It must still fit beside the holds that wait.
 func keeperBlocks(multiprocessors int, shared bool) int {
 	const most = 32
 	blocks := residentBlocks
